@@ -1,0 +1,98 @@
+"""Images: RGB, channels last, in their stored type, and with pixels in their stored order.
+
+EXIF orientation is never applied: depth, masks and intrinsics refer to the stored pixels.
+"""
+
+import io
+import logging
+import struct
+
+import imagecodecs
+import numpy as np
+import simplejpeg
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".pgm", ".ppm")
+
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_PALETTE = 3
+_PNG_CHANNELS = {0: (), 2: (3,), 4: (2,), 6: (4,)}
+_MAX_PIXELS = 1 << 28
+
+# libpng warns of this for every interlaced file, and then decodes it correctly.
+logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace" not in record.getMessage())
+
+
+def decode(data: bytes, out: np.ndarray | None = None) -> np.ndarray:
+    """Decode by content, not by name. Returns `out` itself if the pixels could be put there."""
+    if data.startswith(b"\xff\xd8"):
+        return _decode_jpeg(data, out)
+    if data.startswith(_PNG_SIGNATURE):
+        return _decode_png(data, out)
+    return _decode_with_pillow(data)
+
+
+def has_palette(data: bytes) -> bool:
+    return data.startswith(_PNG_SIGNATURE) and data[25] == _PNG_PALETTE
+
+
+def _target(out: np.ndarray | None, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    if out is not None and out.shape == shape and out.dtype == dtype and out.flags.c_contiguous:
+        return out
+    if shape[0] * shape[1] > _MAX_PIXELS:
+        raise ValueError(f"it claims {shape[1]} x {shape[0]} pixels; the limit is {_MAX_PIXELS:,}")
+    return np.empty(shape, dtype)
+
+
+def _decode_jpeg(data: bytes, out: np.ndarray | None) -> np.ndarray:
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):  # rare chroma layouts, which Pillow reads
+        return _decode_with_pillow(data)
+    if colours in ("CMYK", "YCCK"):
+        return _decode_with_pillow(data)
+    grey = colours == "Gray"
+    out = _target(out, (height, width) if grey else (height, width, 3), np.uint8)
+    # Strict, because libjpeg otherwise paints a damaged file grey and carries on.
+    simplejpeg.decode_jpeg(data, "GRAY" if grey else "RGB", buffer=out, strict=True)
+    return out
+
+
+def _decode_png(data: bytes, out: np.ndarray | None) -> np.ndarray:
+    data = _essential_chunks(data)
+    if has_palette(data):  # label masks: the indices are the data
+        return _decode_with_pillow(data)
+    width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
+    shape = (height, width, *_PNG_CHANNELS.get(colour_type, ()))
+    out = _target(out, shape, np.uint16 if bits == 16 else np.uint8)
+    imagecodecs.png_decode(data, out=out)
+    return out
+
+
+def _essential_chunks(data: bytes) -> bytes:
+    """Drop optional chunks: a transparent colour would add a channel that is not stored."""
+    kept, at, name = [_PNG_SIGNATURE], len(_PNG_SIGNATURE), b""
+    while name != b"IEND":
+        end = at + 12 + int.from_bytes(data[at : at + 4])
+        if end > len(data):
+            raise ValueError("the PNG is truncated")
+        name = data[at + 4 : at + 8]
+        if name[:1].isupper():
+            kept.append(data[at:end])
+        at = end
+    return b"".join(kept)
+
+
+def _decode_with_pillow(data: bytes) -> np.ndarray:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        with Image.open(
+            io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM"]
+        ) as image:
+            if image.format == "TIFF":  # Pillow would rotate it, and cut 16-bit colour to 8
+                return np.asarray(imagecodecs.tiff_decode(data))
+            mode = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB"}.get(image.mode)
+            pixels = np.array(image.convert(mode) if mode else image)
+            return pixels.astype(np.uint16) if image.mode == "I" else pixels
+    except UnidentifiedImageError:
+        raise ValueError("it is truncated or not an image") from None

@@ -1,0 +1,68 @@
+"""JSON text to leaves under key chains. Errors read as the end of "<file or key> ..."."""
+
+import json
+from typing import Any
+
+import numpy as np
+import orjson
+
+
+def decode_leaves(data: bytes) -> dict[str, Any]:
+    """Key chain -> JSON value. A list of objects nests under "0", "1" and so on."""
+    leaves: dict[str, Any] = {}
+    try:
+        tree = _parse(data)
+        if not isinstance(tree, dict):
+            raise ValueError(f"must hold a JSON object, but holds {tree!r:.40}")
+        _flatten(tree, "", leaves)
+    except RecursionError:
+        raise ValueError("is nested too deeply") from None
+    return leaves
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        pass
+    try:
+        return json.loads(data)  # slower, but it takes NaN, Infinity, a BOM and UTF-16
+    except UnicodeDecodeError as error:
+        raise ValueError(f"is not UTF-8 text ({error})") from None
+    except ValueError as error:
+        raise ValueError(f"is truncated or not valid JSON ({error})") from None
+
+
+def _flatten(tree: dict[Any, Any], prefix: str, leaves: dict[str, Any]) -> None:
+    for name, value in tree.items():
+        chain = f"{prefix}{name}"
+        if type(value) is list and value and type(value[0]) is dict:
+            value = dict(enumerate(value))
+        if type(value) is dict:
+            _flatten(value, chain + "/", leaves)
+        elif chain in leaves:
+            raise ValueError(f"has the key {chain!r} twice")
+        else:
+            leaves[chain] = value
+
+
+def to_array(value: Any) -> np.ndarray:
+    """A JSON value as bool, int64 or float64, or as objects if it is text."""
+    try:
+        cells = np.array(value, dtype=object)
+        types = set(map(type, cells.ravel()))
+    except ValueError:
+        types = {list}
+    if list in types:
+        raise ValueError("is ragged: its rows differ in length")
+    if type(None) in types:
+        raise ValueError("holds null (a missing number can be written as NaN)")
+    if types == {str}:
+        return cells
+    if not types <= {bool, int, float}:
+        raise ValueError(f"mixes {' and '.join(sorted(kind.__name__ for kind in types))}")
+    dtype = np.float64 if float in types or not types else np.int64 if int in types else np.bool_
+    try:
+        return cells.astype(dtype)
+    except OverflowError:
+        raise ValueError("holds an integer beyond int64") from None

@@ -1,0 +1,266 @@
+"""Container: nested arrays under key chains."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from containers import arguments, keys, leaves, serialize
+from containers.import_hook import when_imported
+
+
+class Container(MutableMapping[str, Any]):
+    """A nested mapping of arrays. Text selects a key; any other index slices every leaf.
+
+    >>> c = Container({"obs": {"state": np.zeros((4, 3))}, "reward": np.arange(4)})
+    >>> c["obs/state"].shape, c[1:3].obs.state.shape, c.batch_size
+    ((4, 3), (2, 3), 4)
+    >>> c
+    Container(
+      obs:
+        state: float64[4, 3]
+      reward: int64[4]
+    )
+    """
+
+    __slots__ = ("__weakref__", "_items")
+    _items: dict[str, Any]
+
+    def __init__(self, mapping: Any = (), /, **named: Any) -> None:
+        object.__setattr__(self, "_items", {})
+        for chain, value in dict(mapping, **named).items():
+            if not isinstance(chain, str):
+                raise TypeError(f"the keys of a Container are text, got {chain!r}")
+            if not isinstance(value, Mapping):
+                self._insert(chain, leaves.as_leaf(value, chain))
+                continue
+            for below, leaf in Container(value).flatten().items():
+                self._insert(f"{chain}/{below}", leaf)
+
+    @classmethod
+    def _from_leaves(cls, flat: Mapping[str, Any]) -> Container:
+        """The inverse of `flatten`; the leaves stay exactly as they are."""
+        container = cls()
+        for chain, leaf in flat.items():
+            container._insert(chain, leaf)
+        return container
+
+    def _insert(self, chain: str, leaf: Any) -> None:
+        items, name = self._holder(chain)
+        if name in items:
+            raise ValueError(f"the key {chain!r} is given twice")
+        items[name] = leaf
+
+    def _holder(self, chain: str) -> tuple[dict[str, Any], str]:
+        """The dict that holds the last name of `chain`, made if need be, and that name."""
+        *path, name = names = chain.split("/")
+        if "" in names:
+            raise ValueError(f"the key chain {chain!r} has an empty name")
+        node = self
+        for step in path:
+            if step not in node._items:
+                node._items[step] = Container()
+            node = node._items[step]
+            if not isinstance(node, Container):
+                raise ValueError(f"cannot set {chain!r}: {step!r} is a leaf")
+        return node._items, name
+
+    def _find(self, chain: str) -> Any:
+        node: Any = self
+        for name in chain.split("/"):
+            if not isinstance(node, Container) or name not in node._items:
+                return _ABSENT
+            node = node._items[name]
+        return node
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, str):
+            return self._map_named(lambda chain, leaf: leaves.take(leaf, index, chain))
+        if (found := self._find(index)) is _ABSENT:
+            raise keys.unknown_key(index, self.flatten())
+        return found
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(index, str):
+            items, name = self._holder(index)
+            is_branch = isinstance(value, Mapping)
+            items[name] = Container(value) if is_branch else leaves.as_leaf(value, index)
+            return
+        for target, source in _align([self, value], "assign").values():
+            target[index] = source
+
+    def __delitem__(self, chain: str) -> None:
+        if chain not in self:
+            raise keys.unknown_key(chain, self.flatten())
+        items, name = self._holder(chain)
+        del items[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "_items" and name in self._items:
+            return self._items[name]
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise AttributeError(str(keys.unknown_key(name, self._items)))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(type(self), name):
+            raise AttributeError(f"{name!r} is part of Container; set this key with c[{name!r}]")
+        self[name] = value
+
+    def __contains__(self, chain: object) -> bool:
+        return isinstance(chain, str) and self._find(chain) is not _ABSENT
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._items]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        ours, theirs = self.flatten(), Container(other).flatten()
+        return ours.keys() == theirs.keys() and all(leaves.equal(ours[k], theirs[k]) for k in ours)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Container._from_leaves, (self.flatten(),)
+
+    def __repr__(self) -> str:
+        return "\n".join(["Container(", *self._lines("  "), ")"]) if self else "Container()"
+
+    def _lines(self, indent: str) -> Iterator[str]:
+        for name, value in self._items.items():
+            if isinstance(value, Container):
+                yield f"{indent}{name}:"
+                yield from value._lines(indent + "  ")
+            else:
+                yield f"{indent}{name}: {leaves.describe(value)}"
+
+    @property
+    def batch_size(self) -> int:
+        """The number of rows: the first axis, which all leaves must share."""
+        rows = {leaves.row_count(leaf): chain for chain, leaf in self.flatten().items()}
+        if len(rows) > 1 or None in rows:
+            found = ", ".join(f"{c!r} is {leaves.describe(self[c])}" for c in rows.values())
+            raise ValueError(f"the leaves do not share a first axis: {found}")
+        return next(iter(rows), 0) or 0
+
+    def flatten(self) -> dict[str, Any]:
+        """A plain dict from key chain to leaf. `Container(flat)` nests it again."""
+        flat: dict[str, Any] = {}
+        for name, value in self._items.items():
+            if isinstance(value, Container):
+                flat |= {f"{name}/{chain}": leaf for chain, leaf in value.flatten().items()}
+            else:
+                flat[name] = value
+        return flat
+
+    def _map_named(self, fn: Callable[[str, Any], Any]) -> Container:
+        return self._from_leaves({chain: fn(chain, leaf) for chain, leaf in self.flatten().items()})
+
+    def map(self, fn: Callable[[Any], Any]) -> Container:
+        """A container of `fn(leaf)` for every leaf."""
+        return self._map_named(lambda _, leaf: fn(leaf))
+
+    def select(self, *patterns: keys.Patterns) -> Container:
+        """Only the leaves that these key chains, prefixes or globs match."""
+        return self._from_leaves({chain: self[chain] for chain in self._match(patterns)})
+
+    def prune(self, *patterns: keys.Patterns) -> Container:
+        """All but the leaves that these key chains, prefixes or globs match."""
+        gone = set(self._match(patterns))
+        return self._from_leaves({c: leaf for c, leaf in self.flatten().items() if c not in gone})
+
+    def _match(self, patterns: Iterable[keys.Patterns]) -> list[str]:
+        groups = ([group] if isinstance(group, str) else group for group in patterns)
+        return keys.match(itertools.chain.from_iterable(groups), self.flatten())
+
+    def merge(self, *others: Mapping[str, Any]) -> Container:
+        """The leaves of all. Where several have a key chain, the last wins."""
+        flat = self.flatten()
+        for other in others:
+            flat |= Container(other).flatten()
+        return self._from_leaves(flat)
+
+    @classmethod
+    def stack(cls, containers: Iterable[Mapping[str, Any]], axis: int = 0) -> Container:
+        """Join containers with equal keys along a new axis."""
+        return cls._join("stack", containers, axis)
+
+    @classmethod
+    def concat(cls, containers: Iterable[Mapping[str, Any]], axis: int = 0) -> Container:
+        """Join containers with equal keys along an existing axis."""
+        return cls._join("concatenate", containers, axis)
+
+    @classmethod
+    def _join(cls, verb: str, containers: Iterable[Mapping[str, Any]], axis: int) -> Container:
+        columns = _align(list(containers), verb).items()
+        return cls._from_leaves({c: leaves.join(verb, parts, axis, c) for c, parts in columns})
+
+    def split(self, size: int | Sequence[int]) -> list[Container]:
+        """Views of `size` rows each (the last may be short), or of the listed sizes."""
+        rows = self.batch_size
+        if not isinstance(size, Iterable):
+            step = arguments.integer("size", size, minimum=1)
+            return [self[start : start + step] for start in range(0, rows, step)]
+        sizes = arguments.integers("size", size)
+        if sizes.sum() != rows or (sizes < 0).any():
+            raise ValueError(f"size must list counts that add up to the {rows} rows, got {size}")
+        return [self[a:b] for a, b in itertools.pairwise([0, *np.cumsum(sizes).tolist()])]
+
+    def to(self, device: Any) -> Container:
+        """Tensors on a torch device, or NumPy arrays for `None`. Text stays NumPy."""
+        return self._map_named(lambda chain, leaf: leaves.to_device(leaf, device, chain))
+
+    def scatter(self, devices: Sequence[Any]) -> list[Container]:
+        """The rows split in order among `devices`, as evenly as they go."""
+        if isinstance(devices, str) or not devices:
+            raise ValueError(f"devices must be a list of one or more devices, got {devices!r}")
+        size, longer = divmod(self.batch_size, len(devices))
+        parts = self.split([size + (number < longer) for number in range(len(devices))])
+        return [part.to(device) for part, device in zip(parts, devices, strict=True)]
+
+    def to_json(self, path: str | os.PathLike[str]) -> None:
+        """Write nested JSON. It keeps every value, but not the width of its type."""
+        serialize.write_json(self.to(None).flatten(), path)
+
+    @classmethod
+    def from_json(cls, path: str | os.PathLike[str]) -> Container:
+        """Read nested JSON as bool, int64, text, float32 where that is exact, else float64."""
+        return cls._from_leaves(serialize.read_json(path))
+
+    def to_hdf5(self, path: str | os.PathLike[str]) -> None:
+        """Write one HDF5 dataset per leaf, with its shape and type."""
+        serialize.write_hdf5(self.to(None).flatten(), path)
+
+    @classmethod
+    def from_hdf5(cls, path: str | os.PathLike[str]) -> Container:
+        """Read every dataset of an HDF5 file."""
+        return cls._from_leaves(serialize.read_hdf5(path))
+
+
+_ABSENT = object()
+
+
+def _align(containers: Sequence[Any], verb: str) -> dict[str, list[Any]]:
+    """Key chain -> that leaf of each container."""
+    if not containers or not all(isinstance(each, Mapping) for each in containers):
+        raise ValueError(f"{verb} needs one or more containers, got {containers!r:.80}")
+    flats = [Container(each).flatten() for each in containers]
+    for number, flat in enumerate(flats):
+        if odd := flat.keys() ^ flats[0].keys():
+            raise ValueError(
+                f"cannot {verb}: only one of containers 0 and {number} has {min(odd)!r}"
+            )
+    return {chain: [flat[chain] for flat in flats] for chain in flats[0]}
+
+
+# Torch's tools must know Container whichever of the two was imported first.
+when_imported("torch", lambda: leaves.torch_bridge().register(Container))

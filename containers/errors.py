@@ -1,0 +1,36 @@
+"""The errors that data can cause, and a way to add context to any error."""
+
+
+class DataError(ValueError):
+    """Stored data is damaged or does not fit the rest of its data set."""
+
+
+class MissingFileError(FileNotFoundError, DataError):
+    """A file that the data set needs is not in its folder."""
+
+
+class UnknownKeyError(KeyError, ValueError):
+    """A key chain or pattern matches nothing."""
+
+    __str__ = ValueError.__str__  # KeyError would put the message in quotes
+
+
+def add_context(error: BaseException, context: str) -> None:
+    """Make `error` show `context`. It keeps its type, so that callers can still catch it."""
+    if isinstance(error, OSError) and error.strerror:
+        error.strerror = f"{error.strerror} [{context}]"
+    elif not error.args:
+        error.args = (f"[{context}]",)
+    elif len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0]} [{context}]",)
+    if context not in str(error):
+        error.add_note(f"[{context}]")
+
+
+def mark_damaged(error: BaseException) -> None:
+    """Record that the stored bytes caused `error`, so that reading again would not help."""
+    error.__dict__["_damaged"] = True
+
+
+def is_damaged(error: BaseException) -> bool:
+    return "_damaged" in error.__dict__

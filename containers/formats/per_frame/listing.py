@@ -1,0 +1,147 @@
+"""From the names in a folder to sequences of frames."""
+
+import os
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from containers import arguments
+from containers.errors import DataError, MissingFileError
+from containers.index_map import Spans
+
+_NUMBER = re.compile(r"([0-9]+)")
+_PLACEHOLDER = re.compile(r"%\d*d|\{\w*(?::\w*)?\}")
+
+
+class Listing(NamedTuple):
+    folder: Path
+    names: list[str]  # in the order of frames
+    lengths: np.ndarray
+
+
+def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps: bool) -> Listing:
+    if not root.is_dir():
+        raise NotADirectoryError(f"{root} is a file; give the folder that holds the containers")
+    folder = (root / "containers").resolve() if (root / "containers").is_dir() else root
+    entries = [name for name in os.listdir(folder) if not name.startswith((".", "~", "#"))]
+    if name_template is None:
+        names, numbers = _number_by_guess(folder, entries)
+    else:
+        names, numbers = _number_by_template(name_template, entries)
+    if not names:
+        found = f"It holds {', '.join(sorted(entries)[:5])}" if entries else "It is empty"
+        raise FileNotFoundError(
+            f"no frames in {folder}: expected files named like "
+            f"{name_template or '000000_000000.json'} (sequence, frame). {found}. Give the data "
+            "set's root or its containers folder, or pass name_template="
+        )
+    sequence, frame = _sequence_and_frame(folder, numbers)
+    order = np.lexsort((frame, sequence))
+    found_lengths = np.unique(sequence, return_counts=True)[1]
+    kept_lengths = _limit(folder, found_lengths, lengths)
+    owner, offset = Spans(kept_lengths).locate(np.arange(kept_lengths.sum()))
+    order = order[Spans(found_lengths).edges[owner] + offset]
+    listing = Listing(folder, [names[i] for i in order.tolist()], kept_lengths)
+    _check_numbering(listing, frame[order], offset, allow_gaps)
+    return listing
+
+
+def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], list[list[str]]]:
+    """The last two numbers of each name. All that surrounds them must be alike."""
+    names, numbers, examples = [], [], {}
+    for name in entries:
+        if name[-5:].lower() == ".json" and len(parts := _NUMBER.split(name[:-5])) > 1:
+            names.append(name)
+            numbers.append(parts[-4::2] if len(parts) > 3 else parts[1:2])
+            examples[(*parts[:-4], *parts[-3::2])] = name
+    if len(examples) > 1:
+        first, second = sorted(examples.values())[:2]
+        raise DataError(
+            f"{folder} mixes names like {first!r} and {second!r}. Move the strays away, or pass "
+            "open_store(name_template=...), such as '{sequence}_{frame}.json'"
+        )
+    return names, numbers
+
+
+def _number_by_template(template: str, entries: list[str]) -> tuple[list[str], list[list[str]]]:
+    holes = _PLACEHOLDER.findall(template) if isinstance(template, str) else []
+    if len(holes) not in (1, 2):
+        raise ValueError(
+            f"name_template must be like '{{sequence}}_{{frame}}.json' or '%06d_%06d.json', "
+            f"got {template!r}"
+        )
+    before, *after = map(re.escape, _PLACEHOLDER.split(template))
+    widths = [int((_NUMBER.findall(hole) or ["1"])[-1]) for hole in holes]
+    pattern = re.compile(
+        before + "".join(f"([0-9]{{{w},}}?){text}" for w, text in zip(widths, after, strict=True))
+    )
+    direction = -1 if holes[0].startswith("{frame") else 1
+    matches = [match for name in entries if (match := pattern.fullmatch(name))]
+    return [m.string for m in matches], [list(m.groups()[::direction]) for m in matches]
+
+
+def _sequence_and_frame(folder: Path, numbers: list[list[str]]) -> tuple[np.ndarray, np.ndarray]:
+    """Names with one number are the frames of a single sequence."""
+    try:
+        frame = np.array([int(each[-1]) for each in numbers], np.int64)
+        sequence = np.array([int(each[0]) if len(each) > 1 else 0 for each in numbers], np.int64)
+    except OverflowError:
+        raise DataError(f"a file name in {folder} has a number beyond int64; rename it") from None
+    return sequence, frame
+
+
+def _limit(folder: Path, found: np.ndarray, lengths: Any) -> np.ndarray:
+    if lengths is None:
+        return found
+    if not isinstance(lengths, Iterable):
+        return np.minimum(found, arguments.integer("lengths", lengths, minimum=1))
+    wanted = arguments.integers("lengths", lengths)
+    if len(wanted) > len(found):
+        raise ValueError(f"lengths lists {len(wanted)} sequences, but {folder} has {len(found)}")
+    if not wanted.any() or (wanted < 0).any():
+        raise ValueError(f"lengths must list counts of frames, got {lengths!r:.80}")
+    for sequence in np.flatnonzero(wanted > found[: len(wanted)]):
+        raise MissingFileError(
+            f"lengths gives sequence {sequence} {wanted[sequence]} frames, but {folder} has "
+            f"{found[sequence]}. Restore the missing files or correct lengths"
+        )
+    return wanted
+
+
+def _check_numbering(
+    listing: Listing, frame: np.ndarray, offset: np.ndarray, allow_gaps: bool
+) -> None:
+    folder, names, _ = listing
+    step = np.where(offset > 0, np.diff(frame, prepend=0), 1)
+    for at in np.flatnonzero(step == 0):
+        raise DataError(f"{names[at - 1]} and {names[at]} in {folder} are one frame; remove one")
+    if allow_gaps:
+        return
+    remedy = "or pass open_store(allow_gaps=True) to take the frames as they are"
+    for at in np.flatnonzero(step > 1):
+        missing = _renumber(names[at - 1], frame[at - 1], frame[at - 1] + 1)
+        raise MissingFileError(
+            f"{folder / missing} is missing between {names[at - 1]} and {names[at]}. "
+            f"Restore it, {remedy}"
+        )
+    firsts = np.flatnonzero(offset == 0)
+    usual, count = Counter(frame[firsts].tolist()).most_common(1)[0]
+    late = firsts[frame[firsts] > usual]
+    if late.size and count > len(firsts) / 2:
+        warnings.warn(
+            f"{folder / _renumber(names[late[0]], frame[late[0]], usual)} seems to be missing: "
+            f"most sequences start at frame {usual}. Restore it, {remedy}",
+            stacklevel=2,
+        )
+
+
+def _renumber(name: str, old: int, new: int) -> str:
+    parts = _NUMBER.split(name)
+    at = max(i for i in range(1, len(parts), 2) if int(parts[i]) == old or i == 1)
+    parts[at] = str(new).zfill(len(parts[at]))
+    return "".join(parts)

@@ -1,0 +1,108 @@
+"""The images and array files that containers name."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from containers.codecs import array_file, depth, image
+from containers.errors import DataError, MissingFileError, add_context, mark_damaged
+from containers.files import read_bytes
+from containers.formats.per_frame.tables import REMEDY
+from containers.schema import Arrays
+
+Decoder = Callable[[bytes], Any] | str
+NAMED_DECODERS = ("image", "float_depth")
+
+
+@dataclass(frozen=True)
+class References:
+    """Finds and decodes the files that strings name, under one data set's options."""
+
+    folder: str
+    by_key: Mapping[str, Decoder]
+    by_suffix: Mapping[str, Decoder]
+    array_suffixes: tuple[str, ...]
+    wrapped: bool
+    bgr: bool
+    repeat_grey: bool
+    float_images: bool
+
+    def has_known_suffix(self, name: str) -> bool:
+        return name.lower().endswith((*image.SUFFIXES, *array_file.SUFFIXES, *self.by_suffix))
+
+    def names_file(self, name: str) -> bool:
+        return self.has_known_suffix(name) or self.path(name) != self._join(name)
+
+    def _join(self, name: str) -> str:
+        return os.path.join(self.folder, name.replace("\\", "/"))
+
+    def path(self, name: str) -> str:
+        """Array files may be named without their extension."""
+        path = self._join(name)
+        if self.has_known_suffix(name):
+            return path
+        return next((path + s for s in self.array_suffixes if os.path.isfile(path + s)), path)
+
+    def decode(self, key: str, name: str, out: np.ndarray | None = None) -> Arrays:
+        """The file's leaves by their chain below `key`. An image may be decoded into `out`."""
+        path = self.path(name)
+        data = self._read(key, path)
+        lower = path.lower()
+        decoder = self.by_key.get(key) or next(
+            (decoder for suffix, decoder in self.by_suffix.items() if lower.endswith(suffix)), None
+        )
+        if callable(decoder):
+            return _run_user_decoder(decoder, data, path)
+        try:
+            if decoder or not lower.endswith(array_file.SUFFIXES):
+                return {"": self._decode_image(key, data, decoder, out)}
+            arrays = array_file.decode(data, lower[lower.rindex(".") :])
+        except (MemoryError, ImportError):
+            raise
+        except Exception as error:  # the bytes are in memory, so only they can be the cause
+            cause = error if data else "the file is empty"
+            raise DataError(f"cannot decode {path}, named by {key!r}: {cause}. {REMEDY}") from error
+        if self.wrapped:
+            return {chain: a[0, ...] if a.shape[:1] == (1,) else a for chain, a in arrays.items()}
+        return arrays
+
+    def _read(self, key: str, path: str) -> bytes:
+        try:
+            return read_bytes(path)
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            # With its whole folder gone, the disk may only be unmounted: that is no damage.
+            kind = MissingFileError if os.path.isdir(os.path.dirname(path)) else FileNotFoundError
+            raise kind(
+                f"{path}, named by {key!r}, is missing. Restore it, or leave out its frame with "
+                f"skip= or its key with exclude=. If the key is text, pass "
+                f"open_store(dtypes={{{key!r}: str}})"
+            ) from None
+
+    def _decode_image(
+        self, key: str, data: bytes, decoder: str | None, out: np.ndarray | None
+    ) -> np.ndarray:
+        pixels = image.decode(data, out)
+        is_depth = decoder is None and "depth" in key.lower()
+        if decoder == "float_depth" or (is_depth and depth.is_packed(pixels)):
+            return depth.unpack(pixels)
+        if is_depth or not (self.bgr or self.repeat_grey or self.float_images):
+            return pixels
+        is_picture = pixels.dtype == np.uint8 and not image.has_palette(data)
+        if self.repeat_grey and is_picture and pixels.ndim == 2:
+            pixels = np.repeat(pixels[..., None], 3, axis=2)
+        if self.bgr and pixels.ndim == 3 and pixels.shape[2] >= 3:
+            pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
+        return pixels.astype(np.float32) / 255 if self.float_images and is_picture else pixels
+
+
+def _run_user_decoder(decoder: Callable[[bytes], Any], data: bytes, path: str) -> Arrays:
+    try:
+        return array_file.flatten(decoder(data))
+    except Exception as error:
+        add_context(error, f"decoding {path}")
+        if not isinstance(error, OSError | MemoryError | ImportError):
+            mark_damaged(error)
+        raise

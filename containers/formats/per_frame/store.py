@@ -1,0 +1,263 @@
+"""The store over a folder of per-frame containers."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from copy import copy
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from containers import arguments, keys
+from containers.codecs import array_file
+from containers.errors import DataError
+from containers.formats.per_frame.listing import list_frames
+from containers.formats.per_frame.references import NAMED_DECODERS, Decoder, References
+from containers.formats.per_frame.tables import REMEDY, IndexedTable, Table
+from containers.schema import TEXT, Arrays, Field, allocate, cast, field_of
+from containers.store import FormatStore
+
+_SAMPLES = 8  # frames looked at to learn what a key's strings name
+
+
+class _FileLeaf(NamedTuple):
+    column: str  # the key in the container, whose strings name the files
+    chain: str  # the leaf within each file
+    stored: Field
+    example: str
+
+
+class _Schema(Mapping[str, Field]):
+    """A key whose files are all unreadable is listed, and raises when its field is asked for."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, Field | Exception] = {}
+
+    def __getitem__(self, key: str) -> Field:
+        if isinstance(entry := self.entries[key], Exception):
+            raise copy(entry)
+        return entry
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __repr__(self) -> str:
+        return repr({key: str(entry) for key, entry in self.entries.items()})
+
+
+class PerFrameStore(FormatStore):
+    frames_per_read = 1
+    schema: _Schema
+
+    def __init__(
+        self,
+        root: Path,
+        *,
+        decoders: Mapping[str, Decoder] | None = None,
+        dtypes: Mapping[str, Any] | None = None,
+        lengths: Any = None,
+        name_template: str | None = None,
+        allow_gaps: bool = False,
+        index: bool = True,
+        wrapped: bool | None = None,
+        array_suffix: str = ".hdf5",
+        channel_order: str = "rgb",
+        repeat_grey: bool = False,
+        float_images: bool = False,
+    ) -> None:
+        arguments.choice("array_suffix", array_suffix, *array_file.SUFFIXES)
+        by_suffix, by_pattern = _check_decoders(decoders)
+        dtypes = _check_dtypes(dtypes)
+        listing = list_frames(
+            root, name_template, lengths, arguments.flag("allow_gaps", allow_gaps)
+        )
+        self.lengths = listing.lengths
+        self.lengths.flags.writeable = False
+        self._table = (IndexedTable if arguments.flag("index", index) else Table)(listing, dtypes)
+        self._references = References(
+            folder=self._table.folder,
+            by_key=keys.assign(by_pattern, self._text_columns(), "decoders"),
+            by_suffix=by_suffix,
+            array_suffixes=tuple(sorted(array_file.SUFFIXES, key=lambda s: s != array_suffix)),
+            wrapped=self._is_wrapped(arguments.choice("wrapped", wrapped, None, True, False)),
+            bgr=arguments.choice("channel_order", channel_order, "rgb", "bgr") == "bgr",
+            repeat_grey=arguments.flag("repeat_grey", repeat_grey),
+            float_images=arguments.flag("float_images", float_images),
+        )
+        self.schema = _Schema()
+        self._file_leaves: dict[str, _FileLeaf] = {}
+        as_text = [pattern for pattern, dtype in dtypes.items() if dtype == TEXT]
+        for column in self._table.fields:
+            self._add_column(column, any(keys.matching(each, [column]) for each in as_text))
+        self._apply_dtypes(dtypes)
+        if index:
+            self.in_memory = frozenset(self.schema.keys() - self._file_leaves.keys())
+
+    def _text_columns(self) -> list[str]:
+        return [key for key, field in self._table.fields.items() if field.dtype == TEXT]
+
+    def _is_wrapped(self, wrapped: bool | None) -> bool:
+        """Ivy Builder puts two axes of size 1, batch and time, around every number."""
+        count = self.lengths.sum()
+        numeric = {
+            key: field.shape
+            for key, field in self._table.fields.items()
+            if field.dtype != TEXT and len(self._table.faults(key)) < count
+        }
+        bare = [key for key, shape in numeric.items() if shape[:2] != (1, 1)]
+        if wrapped and bare:
+            raise ValueError(
+                f"wrapped=True, but {bare[0]!r} has shape {list(numeric[bare[0]])}, which does "
+                "not start with two axes of size 1"
+            )
+        return bool(numeric) and not bare if wrapped is None else wrapped
+
+    def _add_column(self, column: str, is_text: bool) -> None:
+        field = self._table.fields[column]
+        if self._references.wrapped and field.shape[:2] == (1, 1):
+            field = Field(field.shape[2:], field.dtype)
+        names = self._sample_names(column) if field.dtype == TEXT and not is_text else []
+        if not (column in self._references.by_key or any(map(self._references.names_file, names))):
+            self.schema.entries[column] = field
+            return
+        try:
+            example, stored = self._probe(column, names)
+        except Exception as error:
+            self.schema.entries[column] = _plain_copy(error)
+            return
+        for chain, leaf in stored.items():
+            key = f"{column}/{chain}" if chain else column
+            self.schema.entries[key] = Field(field.shape + leaf.shape, leaf.dtype)
+            self._file_leaves[key] = _FileLeaf(column, chain, leaf, example)
+
+    def _sample_names(self, column: str) -> list[str]:
+        names: list[str] = []
+        spread = np.linspace(0, self.lengths.sum() - 1, _SAMPLES).astype(np.int64)
+        for frame in dict.fromkeys(spread.tolist()):
+            try:
+                names += self._names(np.array([frame]), [column])[column].ravel()[:1].tolist()
+            except DataError:
+                continue
+        return names
+
+    def _probe(self, column: str, names: list[str]) -> tuple[str, dict[str, Field]]:
+        """Decode files until two agree, so that one bad file does not define the schema."""
+        seen: dict[str, dict[str, Field]] = {}
+        errors = []
+        for name in names:
+            try:
+                arrays = self._references.decode(column, name)
+            except Exception as error:
+                errors.append(error)
+                continue
+            fields = {chain: field_of(array) for chain, array in arrays.items()}
+            if fields in seen.values():
+                return self._references.path(name), fields
+            seen[self._references.path(name)] = fields
+        if not seen:
+            raise errors[0] if errors else DataError(f"{column!r} names no file in any frame")
+        return next(iter(seen.items()))
+
+    def _apply_dtypes(self, dtypes: Mapping[str, np.dtype]) -> None:
+        for key, dtype in keys.assign(dtypes, self.schema, "dtypes").items():
+            if isinstance(field := self.schema.entries[key], Field):
+                if (dtype == TEXT) != (field.dtype == TEXT):
+                    raise ValueError(f"dtypes: {key!r} is {field}; text and numbers do not convert")
+                self.schema.entries[key] = Field(field.shape, dtype)
+
+    def _names(self, frames: np.ndarray, columns: Collection[str]) -> Arrays:
+        names = allocate({column: self._table.fields[column] for column in columns}, len(frames))
+        self._table.read_into(frames, names)
+        return names
+
+    def read_into(self, frames: np.ndarray, out: Arrays) -> None:
+        values: Arrays = {}
+        by_column: dict[str, list[str]] = {}
+        for key, target in out.items():
+            if key in self._file_leaves:
+                by_column.setdefault(self._file_leaves[key].column, []).append(key)
+            else:  # new axes give a view, where a reshape might copy
+                extra_axes = len(self._table.fields[key].shape) + 1 - target.ndim
+                values[key] = target[:, None, None] if extra_axes else target
+        names = allocate({column: self._table.fields[column] for column in by_column}, len(frames))
+        self._table.read_into(frames, values | names)
+        for column, leaf_keys in by_column.items():
+            first = self._file_leaves[leaf_keys[0]]
+            cells = out[leaf_keys[0]].shape[: out[leaf_keys[0]].ndim - len(first.stored.shape)]
+            for cell, name in zip(np.ndindex(cells), names[column].flat, strict=True):
+                self._decode(column, name, {key: out[key][(*cell, ...)] for key in leaf_keys})
+
+    def _decode(self, column: str, name: str, targets: Arrays) -> None:
+        arrays = self._references.decode(column, name, targets.get(column))
+        for key, target in targets.items():
+            _, chain, stored, example = self._file_leaves[key]
+            array = arrays.get(chain)
+            try:
+                if array is None:
+                    raise ValueError(f"it is missing, though {example} has it")
+                is_same = array.shape == stored.shape and array.dtype == stored.dtype
+                if not is_same and field_of(array) != stored:
+                    raise ValueError(f"it is {field_of(array)}, but {stored} in {example}")
+                if array is not target:
+                    converts = target.dtype not in (stored.dtype, object)
+                    target[...] = cast(array, target.dtype) if converts else array
+            except ValueError as error:
+                path = self._references.path(name)
+                raise DataError(f"{path} is unfit for {key!r}: {error}. {REMEDY}") from None
+
+    def _column_of(self, key: str) -> str:
+        return self._file_leaves[key].column if key in self._file_leaves else key
+
+    def decodes(self, keys: Collection[str]) -> int:
+        columns = {self._column_of(key) for key in keys if key in self._file_leaves}
+        return sum(math.prod(self._table.fields[column].shape) for column in columns)
+
+    def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
+        return (self._table.faults(self._column_of(key)) for key in keys)
+
+    def file_of(self, frame: int) -> str:
+        return self._table.path(frame)
+
+    def __repr__(self) -> str:
+        return f"containers at {self._table.folder}"
+
+
+def _plain_copy(error: Exception) -> Exception:
+    """The store is pickled for workers, and a user's exception may not survive that."""
+    try:
+        return copy(error)
+    except Exception:
+        return DataError(f"{type(error).__name__}: {error}")
+
+
+def _check_decoders(decoders: Any) -> tuple[dict[str, Decoder], dict[str, Decoder]]:
+    """Split them into those for an extension and those for keys."""
+    table = arguments.text_mapping("decoders", decoders)
+    for name, decoder in table.items():
+        if not callable(decoder) and decoder not in NAMED_DECODERS:
+            raise TypeError(
+                f"decoders[{name!r}] must be a function from bytes to an array, or one of "
+                f"{NAMED_DECODERS}; got {decoder!r}"
+            )
+    by_suffix = {name.lower(): decoder for name, decoder in table.items() if name.startswith(".")}
+    return by_suffix, {name: table[name] for name in table if not name.startswith(".")}
+
+
+def _check_dtypes(dtypes: Any) -> dict[str, np.dtype]:
+    checked = {}
+    for pattern, dtype in arguments.text_mapping("dtypes", dtypes).items():
+        try:
+            checked[pattern] = Field((), dtype).dtype
+            if checked[pattern].kind not in "biufU":
+                raise TypeError
+        except TypeError:
+            raise TypeError(
+                f"dtypes[{pattern!r}] must be a number type or str, got {dtype!r}"
+            ) from None
+    return checked

@@ -1,0 +1,92 @@
+"""Operations on one leaf, be it a NumPy array, a torch tensor or a plain value."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from containers.errors import add_context
+from containers.schema import field_of
+
+
+def torch_bridge() -> ModuleType:
+    try:
+        importlib.import_module("torch")
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise ImportError(
+            "a device needs torch: install it (the 'framefeed[torch]' extra), or use device=None "
+            "for NumPy arrays"
+        ) from None
+    return importlib.import_module("containers.torch_bridge")
+
+
+def is_tensor(leaf: Any) -> bool:
+    return isinstance(leaf, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def as_leaf(value: Any, chain: str) -> Any:
+    """Lists become arrays, so that they can be indexed like the other leaves."""
+    if not isinstance(value, list | tuple):
+        return value
+    if value and all(map(is_tensor, value)):
+        return join("stack", value, 0, chain)
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{chain!r} is ragged: resize or pad its rows to one shape") from None
+
+
+def as_numpy(leaf: Any) -> Any:
+    return leaf.numpy(force=True) if is_tensor(leaf) else leaf
+
+
+def to_device(leaf: Any, device: Any, chain: str) -> Any:
+    try:
+        return as_numpy(leaf) if device is None else torch_bridge().to_tensor(leaf, device)
+    except TypeError as error:
+        add_context(error, f"key {chain!r}")
+        raise
+
+
+def row_count(leaf: Any) -> int | None:
+    shape: Sequence[int] = getattr(leaf, "shape", ())
+    return int(shape[0]) if len(shape) else None
+
+
+def take(leaf: Any, index: Any, chain: str) -> Any:
+    if not hasattr(leaf, "shape"):
+        raise IndexError(f"cannot index {chain!r}: it is the single value {leaf!r:.40}")
+    try:
+        return leaf[index if is_tensor(leaf) else as_numpy(index)]
+    except IndexError as error:
+        add_context(error, f"key {chain!r}, {describe(leaf)}")
+        raise
+
+
+def join(verb: str, parts: Sequence[Any], axis: int, chain: str) -> Any:
+    library = sys.modules["torch"] if is_tensor(parts[0]) else np
+    try:
+        return getattr(library, verb)(list(parts), axis)
+    except (ValueError, RuntimeError, TypeError) as error:
+        kinds = ", ".join(dict.fromkeys(map(describe, parts)))
+        raise ValueError(f"cannot {verb} {chain!r} ({kinds}): {error}") from None
+
+
+def equal(ours: Any, theirs: Any) -> bool:
+    a, b = np.asarray(as_numpy(ours)), np.asarray(as_numpy(theirs))
+    return np.array_equal(a, b, equal_nan=a.dtype.kind == b.dtype.kind == "f")
+
+
+def describe(leaf: Any) -> str:
+    if is_tensor(leaf):
+        return f"{leaf.dtype}{list(leaf.shape)} on {leaf.device}"
+    if isinstance(leaf, np.ndarray | np.generic):
+        return str(field_of(np.asarray(leaf)))
+    if hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
+        return f"{leaf.dtype}{list(leaf.shape)}"
+    return f"{leaf!r:.60}"

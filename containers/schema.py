@@ -1,0 +1,75 @@
+"""The shape and type of each leaf, and arrays made to match."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+TEXT = np.dtype(str)
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, init=False)
+class Field:
+    """The shape and dtype of one leaf of one frame. Text of any length has dtype `str`."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __init__(self, shape: Any, dtype: DTypeLike) -> None:
+        kind = np.dtype(dtype)
+        object.__setattr__(self, "shape", tuple(map(int, shape)))
+        object.__setattr__(self, "dtype", TEXT if kind.kind in "UT" else kind.newbyteorder("="))
+
+    def __str__(self) -> str:
+        return f"{'str' if self.dtype == TEXT else self.dtype}{list(self.shape)}"
+
+
+def field_of(array: np.ndarray) -> Field:
+    is_text = array.dtype == object and all(isinstance(value, str) for value in array.flat)
+    return Field(array.shape, TEXT if is_text else array.dtype)
+
+
+def is_numeric(field: Field) -> bool:
+    """Whether values have a fixed size, so that they can lie in shared memory."""
+    return field.dtype.kind not in "UOS"
+
+
+def byte_size(field: Field) -> int:
+    return math.prod(field.shape) * field.dtype.itemsize if is_numeric(field) else 0
+
+
+def allocate(fields: Mapping[str, Field], rows: int) -> Arrays:
+    """Uninitialised arrays. Text is held as objects, since a fixed width would cut it."""
+    return {
+        key: np.empty((rows, *field.shape), field.dtype if is_numeric(field) else object)
+        for key, field in fields.items()
+    }
+
+
+def finish_text(value: Any, field: Field) -> Any:
+    """Turn a filled array of `allocate` into what users get."""
+    if field.dtype == TEXT and isinstance(value, np.ndarray):
+        return value.astype(str)
+    return value
+
+
+def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Convert to `dtype`. Floats may be rounded; any other change of value is a ValueError."""
+    with np.errstate(all="ignore"):
+        result = values.astype(dtype, copy=False)
+        changed = np.isinf(result) != np.isinf(values) if dtype.kind == "f" else result != values
+    if changed.any():
+        raise ValueError(f"{values[changed].flat[0]} does not fit {dtype}")
+    return result
+
+
+def gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """`out[...] = source[rows]` for valid rows, without the copy in between."""
+    if source.dtype == out.dtype and source.flags.c_contiguous:
+        source.take(rows, axis=0, out=out, mode="clip")  # the default mode copies to check bounds
+    else:
+        out[...] = source[rows]

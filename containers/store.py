@@ -1,0 +1,76 @@
+"""Store: sequences of frames that can be read in any order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from containers import arguments
+from containers.container import Container
+from containers.keys import Patterns, match
+from containers.schema import Arrays, Field, allocate, field_of, finish_text, is_numeric
+
+
+class Store(ABC):
+    """What the loader reads from. Any picklable object with these members will do.
+
+    `lengths` gives the frames in each sequence, and `schema` maps each key chain to the shape and
+    dtype of one frame. Frames count through the whole store from 0.
+    """
+
+    lengths: Any
+    schema: Mapping[str, Field]
+
+    @abstractmethod
+    def read(
+        self, frames: Any, keys: Patterns | None = None, out: Mapping[str, Any] | None = None
+    ) -> Container:
+        """The leaves of `frames`, which may repeat and come unsorted, as `[len(frames), ...]`.
+
+        `out` offers arrays for the numeric keys. Filling and returning them saves a copy.
+        """
+
+    def file_of(self, frame: int) -> str | None:
+        """The file that holds `frame`, for error messages."""
+        return None
+
+
+class FormatStore(Store):
+    """The base of the built-in stores: checks `read`, and tells the loader what reads cost."""
+
+    lengths: np.ndarray
+    # Keys that are as quick to read as a cache would be.
+    in_memory: Collection[str] = frozenset()
+    # Where longer reads are no faster, 1 lets a crash or a hang be pinned on its frame.
+    frames_per_read = 256
+
+    @abstractmethod
+    def read_into(self, frames: np.ndarray, out: Arrays) -> None:
+        """Fill row i of each array in `out` from `frames[i]`. The arguments are valid."""
+
+    @abstractmethod
+    def decodes(self, keys: Collection[str]) -> int:
+        """How many files are decoded to read `keys` of one frame."""
+
+    def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
+        """Frames whose `keys` are known to be unreadable without trying."""
+        return iter(())
+
+    def read(
+        self, frames: Any, keys: Patterns | None = None, out: Mapping[str, Any] | None = None
+    ) -> Container:
+        total = int(self.lengths.sum())
+        if isinstance(frames, slice):
+            frames = np.arange(*frames.indices(total))
+        frames = arguments.positions("frames", frames, total)
+        chains = self.schema if keys is None else match(keys, self.schema, "keys")
+        fields = {key: self.schema[key] for key in chains}
+        arrays = allocate(fields, len(frames))
+        for key, target in Container(out or {}).flatten().items():
+            if key in fields and is_numeric(fields[key]):
+                if not isinstance(target, np.ndarray) or field_of(target) != field_of(arrays[key]):
+                    raise ValueError(f"out[{key!r}] must be a NumPy array, {field_of(arrays[key])}")
+                arrays[key] = target
+        self.read_into(frames, arrays)
+        return Container({key: finish_text(arrays[key], field) for key, field in fields.items()})
