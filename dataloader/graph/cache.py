@@ -1,0 +1,57 @@
+"""Cache: marks where results may be kept. Keeping them is the reader's business."""
+
+import numpy as np
+
+from containers.schema import is_numeric
+from dataloader.graph.batch import Batch
+from dataloader.graph.mapping import Map
+from dataloader.graph.node import Node, Request
+from dataloader.graph.shuffle import Shuffle
+from dataloader.graph.sources import StoreSource
+from dataloader.graph.window import Window
+
+
+class Cache(Node):
+    """`size` is in bytes; None leaves the choice to the reader."""
+
+    def __init__(self, child: Node, size: int | None) -> None:
+        super().__init__(child)
+        self.size = size
+        child.finite_length("cache")
+        for node in child.walk():
+            if isinstance(node, Cache):
+                raise ValueError("a path through the graph can have one cache; remove the other")
+            if isinstance(node, Window | Shuffle | Batch) or (
+                isinstance(node, Map) and node.random
+            ):
+                raise ValueError(
+                    f"cache cannot follow {node.label()}: it keeps frames that are the same in "
+                    f"every epoch. Put cache before {node.name}"
+                )
+        self._stores = [node.store for node in child.walk() if isinstance(node, StoreSource)]
+
+    def label(self) -> str:
+        return f"cache({'' if self.size is None else self.size})"
+
+    def order_facts(self) -> None:
+        return None
+
+    def redirect(self, request: Request) -> Request:
+        """Below a cache there are no epochs, or a hit and a miss could differ."""
+        return request.at(request.positions, np.zeros_like(request.epochs))
+
+    def worth_keeping(self, keys: tuple[str, ...] | None) -> tuple[str, ...]:
+        """Those of `keys` (all for None) that have a fixed size and are costly to read."""
+        schema = self.schema or {}
+        return tuple(
+            key
+            for key in (schema if keys is None else keys)
+            if is_numeric(schema[key]) and any(key not in s.in_memory for s in self._stores)
+        )
+
+    def decodes(self, keys: tuple[str, ...]) -> int:
+        """The files that one hit on these keys spares."""
+        return max(1, self._stores[0].decodes(keys)) if keys else 1
+
+    def run_lengths(self, close_gaps: bool) -> np.ndarray:
+        return self.child.run_lengths(close_gaps)

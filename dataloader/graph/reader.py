@@ -1,0 +1,87 @@
+"""Reader: the one call path through a graph. Timing and error context are added here."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+from containers.container import Container
+from containers.errors import add_context
+from containers.schema import Arrays, Field, allocate, finish_text
+from dataloader.graph.node import Node, Request
+from dataloader.graph.seeding import keeping_globals
+from dataloader.graph.trees import Layout, write_row
+
+T = TypeVar("T")
+
+
+class Reader:
+    """Evaluates nodes. Subclasses serve the cache nodes, which on their own only pass through."""
+
+    # The most frames to ask of a store at once, or None for the store's own choice.
+    frames_per_read: int | None = None
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.seconds: dict[str, float] = {}
+
+    def fill(self, node: Node, request: Request, out: Arrays) -> None:
+        node.fill(request, out, self)
+
+    def items(self, node: Node, request: Request) -> list[Any]:
+        if node.schema is None:
+            return node.items(request, self) if len(request) else []
+        out, fields = allocate(node.schema, len(request)), node.schema.items()
+        self.fill(node, request.into(), out)
+        return [
+            Container._from_leaves({key: finish_text(out[key][row], f) for key, f in fields})
+            for row in range(len(request))
+        ]
+
+    def write(self, node: Node, request: Request, fields: dict[str, Field], out: Arrays) -> None:
+        """Put the items in their rows of `out`, by the shortest way."""
+        if node.schema is not None:
+            self.fill(node, request, out)
+        else:
+            self._write_items(node, request, self.items(node, request), fields, out)
+
+    def stack(self, node: Node, request: Request, items: Sequence[Any]) -> Any:
+        """One item whose leaves have a new first axis. `items` answer `request` to `node`."""
+        layout = self.call(node, request[:1], Layout.of_item, items[0], stage="stack")
+        out = allocate(layout.fields, len(items))
+        self._write_items(node, request.into(), items, layout.fields, out)
+        return layout.build(out)
+
+    def _write_items(
+        self, node: Node, request: Request, items: Sequence[Any], fields: Any, out: Arrays
+    ) -> None:
+        for at, (row, item) in enumerate(zip(request.rows.tolist(), items, strict=True)):
+            self.call(node, request[at : at + 1], write_row, item, fields, out, row, stage="stack")
+
+    def call(self, node: Node, request: Request, fn: Callable[..., T], *args: Any, stage: str) -> T:
+        """Run `fn`, which works on the items of `request`."""
+        started = time.perf_counter()
+        try:
+            return fn(*args)
+        except StopIteration as error:  # it would pass for the end of the epoch
+            raise RuntimeError(f"StopIteration [{context(stage, node, request)}]") from error
+        except Exception as error:
+            add_context(error, context(stage, node, request))
+            raise
+        finally:
+            self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - started
+
+
+def context(stage: str, node: Node, request: Request) -> str:
+    return f"stage {stage}; {node.describe(request)}"
+
+
+def evaluate(read: Callable[[], T], keep_globals: bool) -> T:
+    """Run `read`, whose users' functions get seeded global generators."""
+    with keeping_globals() if keep_globals else nullcontext():
+        had_torch = "torch" in sys.modules
+        result = read()
+        # A function that imported torch itself drew from it unseeded, so read again.
+        return result if had_torch or "torch" not in sys.modules else read()

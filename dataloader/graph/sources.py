@@ -1,0 +1,154 @@
+"""The leaves of a graph."""
+
+from typing import Any
+
+import numpy as np
+
+from containers import SequenceIndexMap
+from containers.errors import mark_damaged
+from containers.schema import Arrays, allocate
+from containers.store import FormatStore
+from dataloader.graph.hashing import digest, mix
+from dataloader.graph.node import Node, Request
+from dataloader.graph.reader import Reader
+from dataloader.graph.seeding import seed_globals
+from dataloader.graph.trees import copy_arrays
+
+_NAMED = 8  # the most sequences or items that one message names
+
+
+class StoreSource(Node):
+    """The chosen frames and keys of a store."""
+
+    def __init__(self, store: FormatStore, index: SequenceIndexMap, keys: list[str]) -> None:
+        super().__init__()
+        self.store, self.index = store, index
+        self.length = len(index)
+        self.schema = {key: store.schema[key] for key in keys}
+
+    def label(self) -> str:
+        return f"from_store({self.store})"
+
+    def order_facts(self) -> str:
+        return f"{self.data_facts()}; {self.selection_facts()}"
+
+    def data_facts(self) -> str:
+        lengths = self.store.lengths
+        return f"{len(lengths)} sequences, {lengths.sum()} frames, lengths {digest(lengths)}"
+
+    def selection_facts(self) -> str:
+        runs = self.index._run_starts, self.index._run_lengths()
+        return f"{self.length} frames in {len(runs[0])} runs, {digest(*runs)}"
+
+    def raise_known_faults(self) -> None:
+        """Fail now on damage that opening the store revealed, and not hours into an epoch."""
+        assert self.schema is not None
+        for key, faults in zip(self.schema, self.store.known_faults(self.schema), strict=False):
+            if faults.size and (positions := self.index._positions(faults)).size:
+                out = allocate({key: self.schema[key]}, 1)
+                self.fill(Request.of(positions[:1]), out, Reader())
+
+    def fill(self, request: Request, out: Arrays, reader: Reader) -> None:
+        frames = self.index._frames(request.positions)
+        if plain := {key: out[key] for key in out if key in self.store.in_memory}:
+            self._read(request, frames, plain, reader)
+        if not (decoded := {key: out[key] for key in out if key not in plain}):
+            return
+        # Each frame is decoded once, into the first row that wants it.
+        _, firsts, inverse = np.unique(frames, return_index=True, return_inverse=True)
+        order, step = np.sort(firsts), reader.frames_per_read or self.store.frames_per_read
+        for start in range(0, len(order), step):
+            part = order[start : start + step]
+            self._read(request[part], frames[part], decoded, reader)
+        reader.counts["frames_decoded"] += len(order) * self.store.decodes(decoded)
+        for row, first in zip(request.rows, request.rows[firsts[inverse]], strict=True):
+            if row != first:
+                for array in decoded.values():
+                    array[row] = array[first]
+
+    def _read(self, request: Request, frames: np.ndarray, out: Arrays, reader: Reader) -> None:
+        assert self.schema is not None
+        rows, count = request.rows, len(request)
+        in_place = count == 1 or bool((np.diff(rows) == 1).all())
+        if in_place:
+            target = {key: array[rows[0] : rows[0] + count] for key, array in out.items()}
+        else:
+            target = allocate({key: self.schema[key] for key in out}, count)
+        try:
+            reader.call(self, request, self.store.read_into, frames, target, stage="read")
+        except Exception as error:
+            if isinstance(error, ValueError):
+                mark_damaged(error)
+            failure = error
+        else:
+            for key in () if in_place else out:
+                out[key][rows] = target[key]
+            return
+        for at in range(count if count > 1 else 0):  # one by one, to name the frame at fault
+            self._read(request[at : at + 1], frames[at : at + 1], out, reader)
+        raise failure
+
+    def run_lengths(self, close_gaps: bool) -> np.ndarray:
+        return self.index._run_lengths(close_gaps)
+
+    def origin(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.index._stored.locate(self.index._frames(positions))
+
+    def row_counts(self) -> int | None:
+        counts = {field.shape[:1] for field in (self.schema or {}).values()}
+        return counts.pop()[0] if len(counts) == 1 and () not in counts else None
+
+    def describe(self, request: Request) -> str:
+        positions = np.unique(request.positions)
+        sequences, frames = self.origin(positions)
+        parts = []
+        for sequence in np.unique(sequences)[:_NAMED]:
+            own = sequences == sequence
+            file = self.store.file_of(int(self.index._frames(positions[own][:1])[0]))
+            plural = "s" * (own.sum() > 1)
+            parts.append(f"sequence {sequence}, frame{plural} {_ranges(frames[own])}")
+            parts[-1] += f", {'first ' * len(plural)}file {file}" if file else ""
+        return "; ".join(parts) + ("; and more" if len(np.unique(sequences)) > _NAMED else "")
+
+
+class IndexableSource(Node):
+    """Anything with `len` and `[]`. Its items count as the frames of one sequence."""
+
+    def __init__(self, data: Any, seed: int) -> None:
+        super().__init__()
+        self.data, self.seed = data, seed
+        self.length = len(data)
+
+    def label(self) -> str:
+        return f"from_indexable({type(self.data).__name__})"
+
+    def order_facts(self) -> str:
+        return f"{self.length} items, seed {self.seed}"
+
+    def items(self, request: Request, reader: Reader) -> list[Any]:
+        keys = mix(self.seed, request.epochs, request.positions, -1).tolist()
+        return [
+            reader.call(self, request[at : at + 1], self._get, position, keys[at], stage="read")
+            for at, position in enumerate(request.positions.tolist())
+        ]
+
+    def _get(self, position: int, key: int) -> Any:
+        seed_globals(key)
+        return copy_arrays(self.data[position])
+
+    def run_lengths(self, close_gaps: bool) -> np.ndarray:
+        return np.array([self.length])
+
+    def origin(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros_like(positions), positions
+
+    def describe(self, request: Request) -> str:
+        positions = np.unique(request.positions)
+        return f"item{'s' * (len(positions) > 1)} {_ranges(positions)}"
+
+
+def _ranges(numbers: np.ndarray) -> str:
+    """Sorted numbers as "3-5, 9"."""
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
+    named = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs[:_NAMED]]
+    return ", ".join(named) + (", ..." if len(runs) > _NAMED else "")

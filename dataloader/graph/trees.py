@@ -1,0 +1,141 @@
+"""Items as trees of leaves, and stacking them."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from containers import Container
+from containers.leaves import as_numpy
+from containers.schema import Arrays, Field, field_of, finish_text, is_numeric
+
+
+def map_leaves(fn: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
+    """The same structure with `fn(path, leaf)` in place of each leaf."""
+
+    def below(name: Any, node: Any) -> Any:
+        return map_leaves(fn, node, f"{path}/{name}" if path else str(name))
+
+    if isinstance(tree, Container):
+        return Container._from_leaves({k: below(k, v) for k, v in tree.flatten().items()})
+    if isinstance(tree, Mapping):
+        return {key: below(key, value) for key, value in tree.items()}
+    if isinstance(tree, tuple) or (isinstance(tree, list) and not _is_array_like(tree)):
+        values = [below(number, value) for number, value in enumerate(tree)]
+        return tree._make(values) if hasattr(tree, "_make") else type(tree)(values)
+    return fn(path, tree)
+
+
+def _is_array_like(values: list[Any]) -> bool:
+    """A list of numbers or of text is one leaf; a list of arrays is a structure."""
+    return (
+        all(isinstance(value, numbers.Number | np.bool_) for value in values)
+        or all(isinstance(value, str) for value in values)
+        or all(isinstance(value, list) and _is_array_like(value) for value in values)
+    )
+
+
+def arrays_of(tree: Any) -> Arrays:
+    """Path -> leaf as an array."""
+    found: Arrays = {}
+
+    def collect(path: str, leaf: Any) -> None:
+        if path in found:
+            raise ValueError(f"the key {path!r} is given twice")
+        # NumPy would drop the trailing zeros of bytes.
+        found[path] = np.asarray(as_numpy(leaf), object if isinstance(leaf, bytes) else None)
+
+    map_leaves(collect, tree)
+    return found
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The structure of an item, with a path in place of each leaf, and each path's field."""
+
+    skeleton: Any
+    fields: dict[str, Field]
+
+    @classmethod
+    def of_item(cls, item: Any) -> Layout:
+        skeleton = map_leaves(lambda path, _: _Path(path), item)
+        if isinstance(skeleton, dict) and _has_text_keys(skeleton):
+            skeleton = _as_container(skeleton)
+        return cls(skeleton, {path: field_of(array) for path, array in arrays_of(item).items()})
+
+    @classmethod
+    def of_schema(cls, schema: dict[str, Field]) -> Layout:
+        return cls(Container({key: _Path(key) for key in schema}), schema)
+
+    def build(self, leaves: Mapping[str, Any]) -> Any:
+        """The structure again, around filled arrays of `allocate` or rows of them."""
+
+        def leaf(_: str, place: _Path) -> Any:
+            return finish_text(leaves[place.path], self.fields[place.path])
+
+        return map_leaves(leaf, self.skeleton)
+
+
+def write_row(item: Any, fields: Mapping[str, Field], out: Arrays, row: int) -> None:
+    """Copy an item's leaves to `row`, if they are like those of the first item."""
+    arrays = arrays_of(item)
+    if odd := arrays.keys() ^ fields.keys():
+        has = "has" if min(odd) in arrays else "lacks"
+        raise ValueError(f"this item {has} the key {min(odd)!r}, unlike the first")
+    for path, array in arrays.items():
+        field, found = fields[path], field_of(array)
+        if found != field and not (field.dtype == object and found.shape == field.shape):
+            remedy = "resize or pad to one shape" if found.shape != field.shape else "use one dtype"
+            raise ValueError(
+                f"{repr(path) if path else 'the item'} is {found}, but {field} in the first "
+                f"item: {remedy} before stacking"
+            )
+        out[path][row, ...] = array if is_numeric(field) else array.astype(object)
+
+
+@dataclass(frozen=True)
+class _Path:
+    path: str
+
+
+def _has_text_keys(tree: Mapping[Any, Any]) -> bool:
+    return all(
+        isinstance(key, str)
+        and "" not in key.split("/")
+        and (not isinstance(value, Mapping) or _has_text_keys(value))
+        for key, value in tree.items()
+    )
+
+
+def _as_container(tree: Mapping[str, Any]) -> Container:
+    """Like `Container(tree)`, but tuples stay tuples."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}/{k}": leaf for k, leaf in _as_container(value).flatten().items()}
+        else:
+            flat[key] = value
+    return Container._from_leaves(flat)
+
+
+def copy_arrays(item: Any) -> Any:
+    """An item that can be changed in place without harm to where it came from."""
+
+    def copied(_: str, leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray):
+            return np.array(leaf)
+        return leaf.clone() if hasattr(leaf, "clone") else copy(leaf)
+
+    return map_leaves(copied, item)
+
+
+def row_count(item: Any) -> int:
+    counts = {array.shape[:1] for array in arrays_of(item).values()}
+    if len(counts) != 1 or () in counts:
+        raise ValueError("to be unbatched, all leaves of an item must share a first axis")
+    return int(counts.pop()[0])
