@@ -1,0 +1,26 @@
+"""The `framefeed` command, one module per subcommand."""
+
+from typing import Any
+
+import click
+
+from dataloader import WorkerError
+from dataloader.cli.bench import bench
+from dataloader.cli.demo import demo
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Bad data or options get one line; anything else is a bug, and keeps its traceback."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (OSError, ValueError, ImportError, MemoryError, WorkerError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, commands=[bench, demo], context_settings={"show_default": True})
+@click.version_option(package_name="framefeed")
+def main() -> None:
+    """Load robot episodes, RGB-D recordings and other sequences for training."""

@@ -1,0 +1,223 @@
+"""Dataset: the user's handle on a graph. It checks arguments and adds nodes."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from containers import SequenceIndexMap, Store, arguments, open_store
+from containers.formats.memory import MemoryStore
+from containers.formats.user import as_format_store
+from containers.index_map import Skips
+from containers.keys import Patterns, match
+from dataloader import ranks
+from dataloader.graph.batch import Batch
+from dataloader.graph.cache import Cache
+from dataloader.graph.local import LocalReader
+from dataloader.graph.mapping import Map
+from dataloader.graph.node import Node, Request
+from dataloader.graph.reader import evaluate
+from dataloader.graph.scanned import Filter, Unbatch, scan
+from dataloader.graph.selection import Concat, Repeat, Shard, Slice, Take
+from dataloader.graph.shuffle import PooledShuffle, Shuffle
+from dataloader.graph.sources import IndexableSource, StoreSource
+from dataloader.graph.window import Window
+from dataloader.runtime.loader import Loader
+from dataloader.runtime.schedule import schedule_for
+from dataloader.runtime.state import facts_of
+
+Source = Store | str | os.PathLike[str]
+
+
+class Dataset:
+    """An immutable recipe for items. Nothing is read until it is indexed, iterated or prefetched.
+
+    >>> squares = Dataset.from_indexable(range(10)).map(lambda n: n * n)[2:].batch(3)
+    >>> len(squares), squares[-1]
+    (3, array([64, 81]))
+    >>> squares
+    batch(3): 3 items
+      [2:]: 8 items
+        map(<lambda>): 10 items
+          from_indexable(range): 10 items
+    """
+
+    def __init__(self, node: Node) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("start with Dataset.from_store, from_container or from_indexable")
+        self._node = node
+
+    @classmethod
+    def from_store(
+        cls,
+        store: Source,
+        *,
+        keys: Patterns | None = None,
+        exclude: Patterns | None = None,
+        sequences: Any = None,
+        skip: Skips | None = None,
+    ) -> Dataset:
+        """The frames of a store, or of the data set at a path."""
+        source = store_source(store, keys, exclude, sequences, skip)
+        source.raise_known_faults()
+        return cls(source)
+
+    @classmethod
+    def from_container(cls, container: Mapping[str, Any], *, lengths: Any = None) -> Dataset:
+        """The rows of a container: one sequence, or several of the given `lengths`."""
+        return cls.from_store(MemoryStore(container, lengths))
+
+    @classmethod
+    def from_indexable(cls, data: Any, *, seed: int = 0) -> Dataset:
+        """Anything with `len` and `[]`. `seed` is for the global generators that `[]` may use."""
+        if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+            raise TypeError(f"from_indexable needs len() and [], which {type(data).__name__} lacks")
+        if isinstance(data, Mapping) and 0 not in data and data:
+            raise TypeError("from_indexable got a mapping; for its rows, use from_container")
+        return cls(IndexableSource(data, arguments.integer("seed", seed)))
+
+    def __len__(self) -> int:
+        if self._node.length is None:
+            raise TypeError("this dataset repeats without end, so it has no length")
+        return self._node.length
+
+    def __bool__(self) -> bool:
+        return self._node.length != 0
+
+    def __getitem__(self, index: Any) -> Any:
+        """An item of epoch 0; for a slice or a list of positions, a Dataset."""
+        if isinstance(index, slice):
+            return Dataset(Slice(self._node, index))
+        length = 2**62 if self._node.length is None else self._node.length
+        if np.ndim(index):
+            return Dataset(Take(self._node, arguments.positions("the index", index, length)))
+        position = operator.index(index)
+        position += len(self) if position < 0 else 0
+        if not 0 <= position < length:
+            raise IndexError(f"index {index} is out of range for {length} items")
+        return evaluate(lambda: LocalReader().items(self._node, Request.of([position]))[0], True)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Epoch 0, in this process. Later epochs come from `repeat` or `prefetch`."""
+        length = self._node.length
+        return map(self.__getitem__, itertools.count() if length is None else range(length))
+
+    def __repr__(self) -> str:
+        return self._node.draw()
+
+    def map(
+        self, fn: Callable[..., Any], random: bool = False, *, seed: int | None = None
+    ) -> Dataset:
+        """`fn(item)`, or with `random`, `fn(item, rng)`. By default with the last `seed` given."""
+        if seed is None:
+            seed = next((node.seed for node in self._node.walk() if hasattr(node, "seed")), 0)
+        return Dataset(
+            Map(self._node, fn, arguments.flag("random", random), arguments.integer("seed", seed))
+        )
+
+    def filter(self, keep: Callable[[Any], Any] | Any) -> Dataset:
+        """The items that a mask marks, or that a predicate passes. It sees each item once, now."""
+        length = self._node.finite_length("filter")
+        if callable(keep):
+            if any(isinstance(node, Map) and node.random for node in self._node.walk()):
+                raise ValueError(
+                    "a predicate cannot judge a random map once and for all: filter first"
+                )
+            return Dataset(Filter(self._node, scan(self._node, lambda x: bool(keep(x)), "filter")))
+        mask = np.asarray(keep)
+        if mask.shape != (length,) or (mask.size and mask.dtype != bool):
+            raise ValueError(
+                f"filter needs a function or {length} booleans, got {mask.dtype}{list(mask.shape)}"
+            )
+        return Dataset(Filter(self._node, mask.astype(np.int64)))
+
+    def cache(self, size: int | str | None = None) -> Dataset:
+        """Keep up to `size` bytes of the items so far; by default a share of the memory."""
+        return Dataset(
+            Cache(self._node, None if size is None else arguments.byte_count("size", size))
+        )
+
+    def window(
+        self,
+        size: int | None = None,
+        *,
+        offsets: Mapping[str, Any] | None = None,
+        pad: str | None = None,
+        short: str = "pad",
+        close_gaps: bool = False,
+    ) -> Dataset:
+        """`size` consecutive frames of one sequence, or per key the frames at its `offsets`."""
+        if (size is None) == (offsets is None):
+            raise ValueError("give either a window size or offsets, not both")
+        shape: Any = {}
+        for key, steps in arguments.text_mapping("offsets", offsets).items():
+            shape[key] = tuple(arguments.integers(f"offsets[{key!r}]", steps).tolist())
+            if not shape[key]:
+                raise ValueError(f"offsets[{key!r}] is empty; to leave the key out, use exclude=")
+        window = Window(
+            self._node,
+            shape if size is None else arguments.integer("size", size, minimum=1),
+            arguments.choice("pad", pad, None, "edge", "zero"),
+            arguments.choice("short", short, "pad", "drop"),
+            arguments.flag("close_gaps", close_gaps),
+        )
+        return Dataset(window)
+
+    def shuffle(self, seed: int = 0, *, buffer_size: int | None = None) -> Dataset:
+        """A new order each epoch: uniform, or from a pool of about `buffer_size` items."""
+        seed = arguments.integer("seed", seed)
+        if buffer_size is None:
+            return Dataset(Shuffle(self._node, seed))
+        pool = arguments.integer("buffer_size", buffer_size, minimum=1)
+        return Dataset(PooledShuffle(self._node, seed, pool))
+
+    def shard(self, rank: int | None = None, world_size: int | None = None) -> Dataset:
+        """Every `world_size`-th item from `rank` on. Shares may differ in length by one."""
+        return Dataset(Shard(self._node, *ranks.resolve(rank, world_size)))
+
+    def repeat(self, count: int | None = None) -> Dataset:
+        """`count` passes, or endless ones, each shuffled and drawn as an epoch of its own."""
+        count = None if count is None else arguments.integer("count", count, minimum=0)
+        return Dataset(Repeat(self._node, count))
+
+    def batch(self, size: int, drop_last: bool = False) -> Dataset:
+        """Stack `size` items at a time. Mappings become Containers, and tuples stay tuples."""
+        size = arguments.integer("size", size, minimum=1)
+        return Dataset(Batch(self._node, size, arguments.flag("drop_last", drop_last)))
+
+    def unbatch(self, sizes: Any = None) -> Dataset:
+        """The rows of each item. Where neither the graph nor `sizes` has their count, it looks."""
+        if sizes is not None:
+            sizes = arguments.integers("sizes", sizes)
+            if len(sizes) != self._node.finite_length("unbatch") or (sizes < 0).any():
+                raise ValueError(f"sizes must give the rows of each of the {len(self)} items")
+        return Dataset(Unbatch(self._node, sizes))
+
+    def concat(self, *others: Dataset) -> Dataset:
+        """These items, then those of the others."""
+        if not all(isinstance(other, Dataset) for other in others):
+            raise TypeError("concat takes Datasets, as in a.concat(b, c)")
+        return Dataset(Concat(self._node, *(other._node for other in others)))
+
+    def prefetch(
+        self, num_workers: int | None = None, device: Any = None, *, timeout: float | None = 600
+    ) -> Loader:
+        """A loader that makes the items ahead of time in worker processes."""
+        schedule = schedule_for(self._node)
+        return Loader(schedule, facts_of(schedule.counted), num_workers, device, timeout)
+
+
+def store_source(
+    source: Any, keys: Patterns | None, exclude: Patterns | None, sequences: Any, skip: Skips | None
+) -> StoreSource:
+    store = as_format_store(open_store(source) if isinstance(source, str | os.PathLike) else source)
+    chosen = list(store.schema) if keys is None else match(keys, store.schema, "keys")
+    left = () if exclude is None else match(exclude, store.schema, "exclude")
+    if not (chosen := [key for key in chosen if key not in left]):
+        raise ValueError(f"keys and exclude leave nothing of {', '.join(store.schema)}")
+    return StoreSource(store, SequenceIndexMap(store.lengths, sequences, skip), chosen)

@@ -1,0 +1,12 @@
+"""How a graph's items reach the training loop.
+
+    loader      epochs and saved state: which stream of steps an iterator gets
+    schedule    position -> the items of each step
+    pipeline    steps -> jobs: plans the cache (cache/), leases slots, sends tasks
+    pool        worker processes and their two pipes; replaces those that die
+    tasks       what a worker does: fill cache rows, assemble items into a slot
+    delivery    slot -> NumPy arrays or tensors, through a side stream for CUDA
+
+The parent alone decides who writes where, and every task may be repeated. It starts no thread: it
+hands out work whenever the loop asks for a batch, far enough ahead to last until the next time.
+"""

@@ -1,0 +1,89 @@
+"""Shared memory without a name: /dev/shm does not limit it, and it cannot outlive its users."""
+
+import mmap
+import os
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from containers.schema import Arrays, Field, byte_size, is_numeric
+
+ALIGNMENT = 64
+
+
+class Region(NamedTuple):
+    offset: int
+    size: int
+
+
+class Arena:
+    """One growing file, mapped a region at a time. Pages cost memory only once written."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        self.descriptor = _nameless_file() if descriptor is None else descriptor
+        self._size = 0
+        self._maps: dict[Region, mmap.mmap] = {}
+
+    def allocate(self, size: int) -> Region:
+        unit = mmap.ALLOCATIONGRANULARITY
+        region = Region(self._size, max(size + -size % unit, unit))
+        self._size += region.size
+        os.ftruncate(self.descriptor, self._size)
+        return region
+
+    def view(self, region: Region) -> np.ndarray:
+        """A new byte array over the region. Every view made from it keeps it alive."""
+        if region not in self._maps:
+            self._maps[region] = mmap.mmap(self.descriptor, region.size, offset=region.offset)
+        return np.frombuffer(self._maps[region], np.uint8)
+
+    def private_view(self, region: Region) -> np.ndarray:
+        """Shares the pages until they are written to."""
+        data = mmap.mmap(
+            self.descriptor, region.size, access=mmap.ACCESS_COPY, offset=region.offset
+        )
+        return np.frombuffer(data, np.uint8)
+
+    def discard(self, offset: int, size: int) -> None:
+        """Give pages back now, even if a kept batch keeps the file alive."""
+        if size and sys.platform == "linux":
+            with mmap.mmap(self.descriptor, size, offset=offset) as data, suppress(OSError):
+                data.madvise(mmap.MADV_REMOVE)
+
+    def close(self, spared: list[Region]) -> None:
+        at = 0
+        for region in [*sorted(spared), Region(self._size, 0)]:
+            self.discard(at, region.offset - at)
+            at = region.offset + region.size
+        self._maps.clear()
+        os.close(self.descriptor)
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("framefeed")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def table_size(fields: Mapping[str, Field], rows: int) -> int:
+    return sum(_aligned(byte_size(field) * rows) for field in fields.values())
+
+
+def table(memory: np.ndarray, fields: Mapping[str, Field], rows: int) -> Arrays:
+    """`[rows, ...]` arrays for the numeric fields, one after another in `memory`."""
+    arrays, at = {}, 0
+    for key, field in fields.items():
+        if is_numeric(field):
+            size = byte_size(field) * rows
+            arrays[key] = memory[at : at + size].view(field.dtype).reshape(rows, *field.shape)
+            at += _aligned(size)
+    return arrays
+
+
+def _aligned(size: int) -> int:
+    return size + -size % ALIGNMENT

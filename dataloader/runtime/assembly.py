@@ -1,0 +1,74 @@
+"""How a step's items get from workers into the parent: stacked in a slot, or one at a time."""
+
+import pickle
+from typing import Any
+
+from containers.schema import Arrays
+from dataloader.graph.node import Node
+from dataloader.graph.reader import Reader
+from dataloader.graph.trees import Layout, write_row
+from dataloader.runtime.arena import table, table_size
+from dataloader.runtime.parcel import Packer, Parcel
+from dataloader.runtime.schedule import Step
+from dataloader.runtime.slots import Lease
+from dataloader.runtime.tasks import Assemble, Order, Produce, allocate_objects
+from dataloader.runtime.workspace import Task
+
+Pieces = list[tuple[slice, Any]]  # the content of each task, by its rows
+
+
+class Stacking:
+    """Steps are batches, laid out like the first item."""
+
+    def __init__(self, node: Node, capacity: int) -> None:
+        self._node, self._capacity = node, capacity
+        self.slot_size: int | None = None  # until the layout is known
+        if node.schema is not None:
+            self._adopt(Layout.of_schema(node.schema))
+
+    def _adopt(self, layout: Layout) -> None:
+        self._layout, self._pickled_fields = layout, pickle.dumps(layout.fields)
+        self.slot_size = table_size(layout.fields, self._capacity)
+
+    def learn_from(self, item: Any, step: Step) -> None:
+        self._adopt(
+            Reader().call(self._node, step.request[:1], Layout.of_item, item, stage="stack")
+        )
+
+    def place_first(self, item: Any, lease: Lease) -> Arrays:
+        """Put the item that gave the layout in row 0, as an `Assemble` would have."""
+        objects = allocate_objects(self._layout.fields, 1)
+        write_row(item, self._layout.fields, self._table(lease) | objects, 0)
+        return objects
+
+    def task(self, order: Order, lease: Lease) -> Task:
+        return Assemble(order, self._pickled_fields, self._capacity, lease.region)
+
+    def _table(self, lease: Lease) -> Arrays:
+        return table(lease.memory, self._layout.fields, self._capacity)
+
+    def result(self, lease: Lease, pieces: Pieces, rows: int) -> Any:
+        objects = allocate_objects(self._layout.fields, rows)
+        for own, content in pieces:
+            for key, values in content.items():
+                objects[key][own] = values
+        numbers = {key: array[:rows] for key, array in self._table(lease).items()}
+        return self._layout.build(numbers | objects)
+
+
+class Passing:
+    """Steps are single items of any form. Slots grow to fit the largest so far."""
+
+    def __init__(self) -> None:
+        self.slot_size = 0
+
+    def task(self, order: Order, lease: Lease) -> Task:
+        return Produce(order, lease.region)
+
+    def result(self, lease: Lease, pieces: Pieces, rows: int) -> Any:
+        [(_, content)] = pieces
+        if isinstance(content, Parcel):
+            return content.open(lease.memory)
+        # Generously, since pages that are never written cost nothing.
+        self.slot_size = max(self.slot_size, 2 * Packer(content).size)
+        return content

@@ -1,0 +1,10 @@
+"""The frame cache: one, in shared memory, planned by the parent from the known order.
+
+    shelf       the rows that hold one cache node's items, or one group of its keys
+    plan        which frame is in which row, and what to give up for what
+    forecast    which frames the coming steps need
+    planner     the parent's side: turns a step into rows to fill and rows to read
+
+A row is pinned from the moment a step is planned until that step is done, and is read only once
+its fill is acknowledged. A frame without a sound row is simply decoded where it is needed.
+"""

@@ -1,0 +1,47 @@
+"""What a block of coming steps will read from each shelf, worked out in one pass."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from containers.index_map import Spans
+from dataloader.graph.cache import Cache
+from dataloader.graph.node import Node, Request
+from dataloader.runtime.cache.plan import Uses
+from dataloader.runtime.schedule import Step
+
+ShelfName = tuple[Cache, tuple[str, ...]]
+
+
+def reads_by_shelf(root: Node, request: Request) -> dict[ShelfName, list[Request]]:
+    found = defaultdict(list)
+    for node, part in root.trace(request):
+        if isinstance(node, Cache) and node.size != 0:
+            keys = node.worth_keeping(part.keys)
+            if keys or node.schema is None:
+                found[node, keys].append(part)
+    return found
+
+
+class Forecast:
+    def __init__(self, root: Node, steps: Sequence[Step], shelves: Iterable[ShelfName]) -> None:
+        self.numbers = {step.start: number for number, step in enumerate(steps)}
+        self.uses: dict[ShelfName, Uses] = {}
+        self._readers: dict[ShelfName, np.ndarray] = {}
+        self._items = Spans(np.array([len(step.request) for step in steps])).edges
+        request = Request.of(
+            np.concatenate([step.request.positions for step in steps]),
+            np.concatenate([step.request.epochs for step in steps]),
+        )
+        reads = reads_by_shelf(root, request)
+        for name in shelves:
+            readers = np.concatenate([part.rows for part in reads[name]])
+            order = readers.argsort(kind="stable")
+            self._readers[name] = readers[order]
+            self.uses[name] = Uses(np.concatenate([p.positions for p in reads[name]])[order])
+
+    def edges(self, name: ShelfName, step: Step) -> np.ndarray:
+        """The number of the first read of each of the step's items, and of the read after them."""
+        first = self._items[self.numbers[step.start]]
+        return self._readers[name].searchsorted(first + np.arange(len(step.request) + 1))

@@ -1,0 +1,101 @@
+"""Which frame lies in which row: keep the frames that are needed soonest (Belady's rule)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+NEVER = np.iinfo(np.int64).max
+# Rows looked at for each choice of what to give up, so that its cost is bounded.
+_SEARCHED_ROWS = 1 << 15
+EMPTY, FILLING, SOUND, FAILED = range(4)
+
+
+class Uses:
+    """A run of reads, numbered in order, with when each one's frame is next read."""
+
+    def __init__(self, frames: np.ndarray) -> None:
+        order = frames.argsort(kind="stable")
+        ordered = frames[order]
+        is_again = ordered[1:] == ordered[:-1]
+        self.frames = frames
+        self.following = np.full(len(frames), NEVER)
+        self.following[order[:-1][is_again]] = order[1:][is_again]
+        self._ordered, self._order = ordered, order
+
+    def first(self, frames: np.ndarray, since: int) -> np.ndarray:
+        """When each of `frames` is first read, from read number `since` on."""
+        if not len(self.frames):
+            return np.full(len(frames), NEVER)
+        at = np.minimum(self._ordered.searchsorted(frames), len(self.frames) - 1)
+        times = np.where(self._ordered[at] == frames, self._order[at], NEVER)
+        while (past := times < since).any():
+            times[past] = self.following[times[past]]
+        return times
+
+
+class Admission(NamedTuple):
+    rows: np.ndarray  # for each read; -1 where the frame gets no row
+    pinned: np.ndarray
+    new_frames: np.ndarray  # to fill, in ascending order
+    new_rows: np.ndarray
+
+
+class RowPlan:
+    def __init__(self, row_count: int) -> None:
+        self.states = np.zeros(row_count, np.int8)
+        self.used = 0
+        self._row_of: dict[int, int] = {}
+        self._frames = np.zeros(row_count, np.int64)
+        self._next_use = np.zeros(row_count, np.int64)
+        self._pins = np.zeros(row_count, np.int32)
+        self._uses: Uses | None = None
+        self._hand = 0
+
+    def admit(self, uses: Uses, start: int, stop: int) -> Admission:
+        """Find and pin rows for the reads `start` to `stop`."""
+        if uses is not self._uses:
+            self._uses = uses
+            self._next_use[: self.used] = uses.first(self._frames[: self.used], start)
+        following = uses.following[start:stop]
+        frames, firsts, inverse = np.unique(
+            uses.frames[start:stop], return_index=True, return_inverse=True
+        )
+        rows = np.array([self._row_of.get(frame, -1) for frame in frames.tolist()], np.int64)
+        self._pins[rows[rows >= 0]] += 1
+        new = np.flatnonzero(rows < 0)
+        if new.size:
+            new = new[following[firsts[new]].argsort(kind="stable")]
+            places = self._make_room(following[firsts[new]])
+            new = np.sort(new[: len(places)])
+            rows[new] = places = np.sort(places)
+            self._row_of.update(zip(frames[new].tolist(), places.tolist(), strict=True))
+            self._frames[places], self.states[places], self._pins[places] = frames[new], FILLING, 1
+        read_rows = rows[inverse]
+        is_last = (following >= stop) & (read_rows >= 0)
+        self._next_use[read_rows[is_last]] = following[is_last]
+        return Admission(read_rows, rows[rows >= 0], frames[new], rows[new])
+
+    def _make_room(self, needed_at: np.ndarray) -> np.ndarray:
+        """Rows for the first so many candidates, which come sorted by their next use."""
+        filled = self.used
+        self.used = min(filled + len(needed_at), len(self.states))
+        free = np.arange(filled, self.used)
+        needed_at = needed_at[len(free) :]
+        if not (wanted := int((needed_at < NEVER).sum())) or not filled:
+            return free
+        if self._hand >= filled:
+            self._hand = 0
+        stretch = slice(self._hand, min(self._hand + max(_SEARCHED_ROWS, 16 * wanted), filled))
+        self._hand = stretch.stop
+        is_idle = (self._pins[stretch] == 0) & (self.states[stretch] != FILLING)
+        idle = stretch.start + np.flatnonzero(is_idle)
+        if len(idle) > wanted:
+            idle = idle[self._next_use[idle].argpartition(-wanted)[-wanted:]]
+        idle = idle[self._next_use[idle].argsort()[::-1]]
+        victims = idle[self._next_use[idle] > needed_at[: len(idle)]]
+        for frame in self._frames[victims].tolist():
+            del self._row_of[frame]
+        return np.concatenate([free, victims])
+
+    def release(self, pinned: np.ndarray) -> None:
+        self._pins[pinned] -= 1

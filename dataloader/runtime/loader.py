@@ -1,0 +1,238 @@
+"""Loader: epochs, iterators and saved state around a pipeline."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+from containers import arguments, machine
+from dataloader.runtime import state
+from dataloader.runtime.delivery import Delivery, delivery_to
+from dataloader.runtime.pipeline import Job, Pipeline, Stream
+from dataloader.runtime.schedule import Position, Schedule
+
+_MOST_DEFAULT_WORKERS = 16
+
+
+class Loader:
+    """Iterating gives one epoch, and iterating again the next. Made by `Dataset.prefetch`."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        facts: state.Facts,
+        num_workers: int | None,
+        device: Any,
+        timeout: float | None,
+        substitute_seed: int | None = None,
+    ) -> None:
+        if num_workers is None:
+            share = max(machine.usable_cores() // machine.local_ranks(), 1)
+            num_workers = 0 if sys.platform == "win32" else min(share, _MOST_DEFAULT_WORKERS)
+        self.num_workers = arguments.integer("num_workers", num_workers, minimum=0)
+        self._timeout = arguments.positive_number(
+            "timeout", float("inf") if timeout is None else timeout
+        )
+        self._schedule, self._facts, self._substitute_seed = schedule, facts, substitute_seed
+        self._delivery = delivery_to(device)
+        self._lock = threading.RLock()
+        self._is_closed = False
+        self._pipeline: Pipeline | None = None
+        self._streams: dict[Stream, weakref.ref[_Epoch]] = {}
+        self._counts: Counter[str] = Counter()
+        self._seconds: Counter[str] = Counter()
+        self._waited = 0.0
+        # The saved state; the iterator that moves it; and whether the next iterator starts there.
+        self._position = Position(0, 0)
+        self._leader: object = None
+        self._is_unclaimed = True
+        self._was_loaded = False
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch."""
+        if (count := self._schedule.count(Position(0, 0))) is None:
+            raise TypeError("this loader repeats without end, so it has no length")
+        return count
+
+    def __bool__(self) -> bool:
+        return self._schedule.count(Position(0, 0)) != 0
+
+    def __iter__(self) -> Iterator[Any]:
+        self._check_open()
+        return _Epoch(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a loader cannot be pickled or copied; save its state_dict() instead")
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the newest iterator stands, after the batches that it has handed out. JSON."""
+        return state.save(self._position, self._facts)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Have the newest iterator, or else the next one, continue from a saved state."""
+        position = state.load(state_dict, self._facts, self._schedule.counted.length)
+        with self._lock:
+            self._position, self._is_unclaimed, self._was_loaded = position, True, True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next iterator's epoch. A position loaded within that epoch is kept."""
+        epoch = arguments.integer("epoch", epoch, minimum=0)
+        with self._lock:
+            if not (self._is_unclaimed and self._position.epoch == epoch):
+                self._position, self._is_unclaimed = Position(epoch, 0), True
+                self._leader, self._was_loaded = None, False
+
+    def stats(self) -> dict[str, Any]:
+        """Totals so far. Work done ahead is counted when its batch is handed out or given up."""
+        pipeline = self._pipeline
+        counts = {name: self._counts[name] for name in ("batches", "frames_decoded", "cache_hits")}
+        return counts | {
+            "cache_bytes": pipeline.cache.used if pipeline else 0,
+            "worker_restarts": self._counts["restarts"]
+            + (pipeline.pool.restarts if pipeline else 0),
+            "wait_seconds": self._waited,
+            "stage_seconds": dict(self._seconds + (pipeline.seconds if pipeline else Counter())),
+        }
+
+    def close(self) -> None:
+        """End the workers and free the memory. Batches that were handed out stay valid."""
+        self._is_closed = True
+        if self._pipeline:
+            self._pipeline.pool.interrupt()  # another thread may be waiting for a batch
+        with self._lock:
+            self._stop()
+
+    def _annotate(self, batch: Any, job: Job) -> Any:
+        """For subclasses: the batch before it moves to the device."""
+        return batch
+
+    def _hand_over(self, batch: Any, job: Job) -> Any:
+        """For subclasses: the batch on the device, as the user asks for it."""
+        return batch
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise RuntimeError("this loader is closed; make a new one")
+
+    def _next(self, iterator: _Epoch) -> Any:
+        with self._lock:
+            self._check_open()
+            self._claim(iterator)
+            if iterator.position is None or self._schedule.count(iterator.position) == 0:
+                if iterator.position is not None:
+                    self._move(iterator, Position(iterator.position.epoch + 1, 0))
+                raise StopIteration
+            started = time.perf_counter()
+            with self._running() as pipeline:
+                stream = self._stream_for(iterator, pipeline)
+                job = pipeline.take(stream)
+                self._counts += job.counts
+                self._stage(job, pipeline)
+                if self._delivery.works_ahead and stream.jobs and stream.jobs[0].is_done:
+                    self._stage(stream.jobs[0], pipeline)
+            self._waited += time.perf_counter() - started
+            # After an error the iterator moves on, as torch's does, but the saved state stays.
+            iterator.position = job.step.after if job.step.after.offset else None
+            if job.errors:
+                raise job.errors.pop(min(job.errors))
+            batch = self._hand_over(self._delivery.finish(job.staged), job)
+            self._counts["batches"] += 1
+            self._move(iterator, job.step.after)
+            return batch
+
+    def _claim(self, iterator: _Epoch) -> None:
+        """An iterator picks its position when first used, so an unused one costs no epoch."""
+        if iterator.has_begun and not (self._was_loaded and self._leader is iterator.token):
+            return
+        if not self._is_unclaimed:
+            self._position = Position(self._position.epoch + 1, 0)
+        iterator.has_begun, iterator.position = True, self._position
+        self._leader, self._is_unclaimed, self._was_loaded = iterator.token, False, False
+
+    def _move(self, iterator: _Epoch, position: Position) -> None:
+        iterator.position = position if position.offset else None
+        if self._leader is iterator.token:
+            self._position = position
+            if not position.offset:
+                self._leader, self._is_unclaimed = None, True
+
+    def _stream_for(self, iterator: _Epoch, pipeline: Pipeline) -> Stream:
+        """Its own stream, one left over at the right position, or a new one."""
+        assert iterator.position is not None
+        chosen = None
+        for stream, reference in list(self._streams.items()):
+            owner = reference()
+            if owner is None or owner is iterator or owner.position is None:
+                if chosen is None and stream.position == iterator.position:
+                    chosen = stream
+                else:
+                    self._counts += pipeline.abandon(stream)
+                    del self._streams[stream]
+        chosen = chosen or Stream(self._schedule, iterator.position)
+        self._streams[chosen] = weakref.ref(iterator)
+        return chosen
+
+    def _stage(self, job: Job, pipeline: Pipeline) -> None:
+        if job.lease is not None and not job.errors:
+            batch = self._annotate(pipeline.result(job), job)
+            job.staged = self._delivery.start(batch, job.lease, pipeline.slots)
+        job.lease = None
+
+    @contextmanager
+    def _running(self) -> Iterator[Pipeline]:
+        """An interrupted pipeline is dropped whole, and the next use starts a new one."""
+        try:
+            if self._pipeline is None:
+                self._pipeline = Pipeline(
+                    self._schedule, self.num_workers, self._timeout, self._substitute_seed
+                )
+                self._finalizer = weakref.finalize(
+                    self, _shut_down, self._pipeline, self._delivery, os.getpid()
+                )
+            yield self._pipeline
+        except BaseException:
+            self._stop()
+            raise
+
+    def _stop(self) -> None:
+        if self._pipeline is not None:
+            self._counts["restarts"] += self._pipeline.pool.restarts
+            self._seconds += self._pipeline.seconds
+            self._pipeline = None
+            self._streams.clear()
+            self._finalizer()
+
+
+def _shut_down(pipeline: Pipeline, delivery: Delivery, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must leave its parent's workers and memory alone
+        try:
+            delivery.release()
+        finally:
+            pipeline.close()
+
+
+class _Epoch:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self.token = object()
+        self.has_begun = False
+        self.position: Position | None = None  # of its next batch; None once it has ended
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return self._loader._next(self)

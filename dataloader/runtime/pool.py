@@ -1,0 +1,215 @@
+"""Who runs the tasks: worker processes, or the calling process."""
+
+import heapq
+import select
+import signal
+import sys
+import time
+import warnings
+from collections import Counter
+
+from dataloader.graph.node import Node
+from dataloader.graph.reader import context
+from dataloader.runtime import heartbeat
+from dataloader.runtime.arena import Arena
+from dataloader.runtime.failure import WorkerError
+from dataloader.runtime.parcel import Packer
+from dataloader.runtime.process import WorkerProcess
+from dataloader.runtime.worker import STARTED, Message, Setup
+from dataloader.runtime.workspace import Reply, Workspace
+
+Answers = list[tuple[int, Reply]]
+
+_STRIKES = 3
+# For deaths between two samples, which are more often somebody else's doing.
+_STRIKES_WITHOUT_SAMPLE = 10
+_START_ALLOWANCE = 120.0  # seconds; a user's imports can be slow
+
+
+class InlinePool:
+    """Runs one task each time that it is waited for."""
+
+    size = restarts = 0
+
+    def __init__(self, root: Node, arena: Arena) -> None:
+        self._space = Workspace(root, arena)
+        self._queue: list[Message] = []
+
+    def submit(self, message: Message) -> None:
+        heapq.heappush(self._queue, message)
+
+    def collect(self, wait: bool) -> Answers:
+        if not wait:
+            return []
+        message = heapq.heappop(self._queue)
+        return [(message.number, self._space.perform(message.task))]
+
+    def interrupt(self) -> None:
+        """Nothing to do: this pool never waits."""
+
+    def close(self) -> None:
+        self._queue.clear()
+
+
+class WorkerPool:
+    """Answers every task once, replacing workers that die and handing their tasks to others."""
+
+    def __init__(self, root: Node, arena: Arena, size: int, timeout: float) -> None:
+        if sys.platform == "win32":
+            raise NotImplementedError("worker processes need Linux or macOS; use num_workers=0")
+        self.size, self.restarts, self._is_interrupted = size, 0, False
+        self._nodes, self._arena, self._timeout = root.walk(), arena, timeout
+        self._strikes: Counter[object] = Counter()
+        self._suspects: dict[int, set[object]] = {}  # by the task that they were part of
+        try:
+            packer = Packer(root)
+        except Exception as error:
+            raise TypeError(
+                f"the store, data or a function cannot be sent to workers: {error}. Open files, "
+                "locks and connections on first use and leave them out of __getstate__, or use "
+                "num_workers=0"
+            ) from error
+        region = arena.allocate(packer.size)
+        graph = packer.pack(arena.view(region))
+        self._workers: list[WorkerProcess] = []
+        try:
+            for _ in range(size):
+                setup = Setup(graph, region, arena.allocate(heartbeat.SIZE))
+                self._workers.append(WorkerProcess(arena, setup))
+        except BaseException:
+            self.close()
+            raise
+
+    def submit(self, message: Message) -> None:
+        def load(worker: WorkerProcess) -> tuple[bool, int]:
+            return worker.is_replacement and not worker.has_started, len(worker.owed)
+
+        min(self._workers, key=load).send(message)
+
+    def collect(self, wait: bool) -> Answers:
+        """The answers that have come. With `wait`, at least one, or a TimeoutError."""
+        answers = self._poll(0)
+        ticks, since = self._ticks(), time.monotonic()
+        while wait and not answers:
+            if self._is_interrupted:
+                raise RuntimeError("the loader was closed while a batch was awaited")
+            starting = {worker for worker in self._workers if not worker.has_started}
+            answers = self._poll(min(self._timeout / 4, 0.5))
+            if ticks != (ticks := self._ticks()) or any(w.has_started for w in starting):
+                since = time.monotonic()
+            limit = max(self._timeout, _START_ALLOWANCE) if starting else self._timeout
+            if not answers and time.monotonic() - since > limit:
+                raise self._timeout_error(limit)
+        return answers
+
+    def _ticks(self) -> int:
+        return sum(worker.heartbeat.ticks for worker in self._workers if worker.has_started)
+
+    def _poll(self, seconds: float) -> Answers:
+        poller = select.poll()
+        for worker in self._workers:
+            poller.register(worker.replies.descriptor, select.POLLIN)
+            if worker.tasks.unsent:
+                poller.register(worker.tasks.descriptor, select.POLLOUT)
+        ready = {descriptor for descriptor, _ in poller.poll(seconds * 1000)}
+        answers: Answers = []
+        for worker in list(self._workers):
+            if worker.tasks.descriptor in ready:
+                worker.tasks.flush()
+            if worker.replies.descriptor in ready:
+                answers += self._read(worker)
+            # A process that the worker forked can hold its pipe open beyond its death.
+            if worker.replies.ended or (
+                seconds and not ready and worker.process.poll() is not None
+            ):
+                self._replace(worker)
+        return answers
+
+    def _read(self, worker: WorkerProcess) -> Answers:
+        answers = []
+        for number, reply in worker.replies.receive():
+            if number != STARTED:
+                del worker.owed[number]
+                for suspect in self._suspects.pop(number, ()):
+                    del self._strikes[suspect]
+                answers.append((number, reply._replace(error=reply.error and reply.error.error())))
+            elif reply is None:
+                worker.has_started = True
+                del self._strikes[worker.setup.heartbeat_region]
+            else:
+                raise WorkerError(
+                    f"a worker could not load the store or a function: {reply.summary}. They must "
+                    "unpickle in a fresh interpreter; or use num_workers=0"
+                ) from reply.error()
+        return answers
+
+    def _replace(self, dead: WorkerProcess) -> None:
+        dead.stop(grace=1)
+        self._judge(dead)
+        if not self.restarts:
+            warnings.warn(
+                f"a loader worker (pid {dead.process.pid}) died of {dead.cause_of_death()}. It is "
+                "replaced and its work redone; stats()['worker_restarts'] counts further ones",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        self.restarts += 1
+        running = dead.heartbeat.task
+        self._workers[self._workers.index(dead)] = WorkerProcess(self._arena, dead.setup, True)
+        dead.close()
+        for message in dead.owed.values():
+            self.submit(
+                message._replace(one_by_one=message.one_by_one or message.number == running)
+            )
+
+    def _judge(self, dead: WorkerProcess) -> None:
+        """Count a strike against what the worker was doing, and raise at the last one."""
+        task, activity, limit = dead.heartbeat.task, dead.heartbeat.activity(), _STRIKES
+        suspects: set[object]
+        if not dead.has_started and dead.process.returncode != -signal.SIGKILL:
+            suspects = {dead.setup.heartbeat_region}
+        elif task not in dead.owed:
+            return
+        elif activity:
+            suspects = {
+                (activity.node, position) for position in activity.request.positions.tolist()
+            }
+        else:
+            suspects, limit = {task}, _STRIKES_WITHOUT_SAMPLE
+        self._strikes.update(suspects)
+        self._suspects.setdefault(task, set()).update(suspects)
+        # A read of several frames is redone one by one first, to find the one at fault.
+        allowance = 0 if len(suspects) == 1 else _STRIKES_WITHOUT_SAMPLE
+        if max(self._strikes[suspect] for suspect in suspects) >= limit + allowance:
+            hint = " (Out of memory?)" if dead.process.returncode == -signal.SIGKILL else ""
+            raise WorkerError(
+                f"{limit} workers in a row died of {dead.cause_of_death()}{hint} "
+                f"{self._doing(dead)}\n{dead.last_words()}".rstrip()
+            )
+
+    def _doing(self, worker: WorkerProcess) -> str:
+        if not worker.has_started:
+            return "while starting"
+        if activity := worker.heartbeat.activity():
+            node = self._nodes[activity.node]
+            stage = node.label() if node.children else "read"
+            return f"at [{context(stage, node, activity.request)}]"
+        return "between samples"
+
+    def _timeout_error(self, limit: float) -> TimeoutError:
+        busy = [worker for worker in self._workers if worker.owed] or self._workers
+        stuck = min(busy, key=lambda worker: min(worker.owed.values(), default=())[:2])
+        return TimeoutError(
+            f"no progress for {limit:g} s: worker {stuck.process.pid} is stuck "
+            f"{self._doing(stuck)}. If that is only slow, raise timeout=\n{stuck.current_stack()}"
+        )
+
+    def interrupt(self) -> None:
+        """Make another thread's wait end soon."""
+        self._is_interrupted = True
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.process.kill()  # all at once; they hold nothing that needs saving
+        while self._workers:
+            self._workers.pop().close()

@@ -1,0 +1,145 @@
+"""What a worker can be asked to do. Running any task again gives the same bytes."""
+
+import pickle
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from containers.errors import add_context, is_damaged
+from containers.schema import Arrays, Field, allocate, is_numeric
+from dataloader.graph.hashing import below
+from dataloader.graph.node import Request
+from dataloader.runtime.arena import Region, table
+from dataloader.runtime.cache.shelf import Shelf, dump_item
+from dataloader.runtime.parcel import Packer
+from dataloader.runtime.workspace import Lookup, Workspace
+
+_MOST_SUBSTITUTES = 20
+
+
+class Fill(NamedTuple):
+    """Decode frames into cache rows. Gives whether each row now holds its frame."""
+
+    shelf: Shelf
+    frames: np.ndarray
+    rows: np.ndarray
+
+    def run(self, space: Workspace) -> np.ndarray:
+        cache, request = space.nodes[self.shelf.node], Request.of(self.frames).into(self.rows)
+        fits = np.ones(len(request), bool)
+        if self.shelf.keys:
+            space.fill(cache.child, request, self.shelf.columns(space.arena, cache))
+            return fits
+        pickles = self.shelf.pickles(space.arena)
+        for at, item in enumerate(space.items(cache.child, request)):
+            data = dump_item(item)
+            fits[at] = len(data) <= pickles.shape[1]
+            if fits[at]:
+                pickles[self.rows[at], : len(data)] = data
+        return fits
+
+
+class Sample(NamedTuple):
+    """Gives one item of a cache node, pickled."""
+
+    node: int
+    position: int
+
+    def run(self, space: Workspace) -> np.ndarray:
+        return dump_item(space.items(space.nodes[self.node], Request.of([self.position]))[0])
+
+
+class Order(NamedTuple):
+    """Some items of a step, with the cache rows that hold their frames."""
+
+    request: Request
+    lookups: list[Lookup]
+    substitute_seed: int | None  # None if a damaged sample is to raise
+
+    def read(self, space: Workspace, attempt: Callable[[Request], None]) -> dict[int, str]:
+        """Have `attempt` read the items. Gives the rows that got a substitute, and why."""
+        space.use(self.lookups)
+        if (error := self._try(attempt, self.request)) is None:
+            return {}
+        reasons = {}
+        for at in range(len(self.request)):
+            single = self.request[at : at + 1]
+            if len(self.request) == 1 or (error := self._try(attempt, single)):
+                assert error is not None
+                reasons[int(single.rows[0])] = str(error)
+                self._substitute(space, attempt, single, error)
+        return reasons
+
+    def _try(self, attempt: Callable[[Request], None], request: Request) -> Exception | None:
+        try:
+            attempt(request)
+        except Exception as error:
+            if self.substitute_seed is None or not is_damaged(error):
+                raise
+            return error
+        return None
+
+    def _substitute(
+        self,
+        space: Workspace,
+        attempt: Callable[[Request], None],
+        single: Request,
+        error: Exception,
+    ) -> None:
+        length, seed = space.root.finite_length("on_error"), self.substitute_seed or 0
+        for number in range(_MOST_SUBSTITUTES):
+            other = below(length, seed, single.epochs, single.positions, number, -2)
+            if self._try(attempt, single.at(other)) is None:
+                return
+        add_context(error, f"giving up: {_MOST_SUBSTITUTES} substitutes were damaged too")
+        raise error
+
+
+class Made(NamedTuple):
+    """What came of an order, beside the bytes in the slot."""
+
+    content: Any
+    substituted: dict[int, str]
+
+
+class Assemble(NamedTuple):
+    """Stack items into their rows of a slot. The content is the leaves that are not numbers."""
+
+    order: Order
+    pickled_fields: bytes  # pickled once, not for every task
+    capacity: int
+    slot: Region
+
+    def run(self, space: Workspace) -> Made:
+        fields, rows = _unpickle_fields(self.pickled_fields), self.order.request.rows
+        objects = allocate_objects(fields, self.capacity)
+        out = table(space.arena.view(self.slot), fields, self.capacity) | objects
+        substituted = self.order.read(
+            space, lambda part: space.write(space.root, part, fields, out)
+        )
+        return Made({key: array[rows] for key, array in objects.items()}, substituted)
+
+
+class Produce(NamedTuple):
+    """Make one item as it is. The content is a parcel in the slot, or the item if that is small."""
+
+    order: Order
+    slot: Region | None
+
+    def run(self, space: Workspace) -> Made:
+        items: list[Any] = []
+        substituted = self.order.read(
+            space, lambda part: items.extend(space.items(space.root, part))
+        )
+        if self.slot is None or (packer := Packer(items[0])).size > self.slot.size:
+            return Made(items[0], substituted)
+        return Made(packer.pack(space.arena.view(self.slot)), substituted)
+
+
+def allocate_objects(fields: dict[str, Field], rows: int) -> Arrays:
+    return allocate({key: field for key, field in fields.items() if not is_numeric(field)}, rows)
+
+
+_unpickle_fields: Callable[[bytes], dict[str, Field]] = lru_cache(pickle.loads)

@@ -1,0 +1,107 @@
+"""Where tasks run: the graph, the shared memory, and a reader that uses the cache's rows."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from containers.schema import Arrays, gather
+from dataloader.graph.cache import Cache
+from dataloader.graph.mapping import Map
+from dataloader.graph.node import Node, Request
+from dataloader.graph.reader import Reader, evaluate
+from dataloader.graph.sources import IndexableSource
+from dataloader.runtime.arena import Arena
+from dataloader.runtime.cache.shelf import Shelf, load_item
+from dataloader.runtime.heartbeat import Heartbeat
+
+T = TypeVar("T")
+Lookup = tuple[Shelf, dict[int, int]]  # frame -> row, or -1
+
+
+class Task(Protocol):
+    def run(self, space: "Workspace") -> Any: ...
+
+
+class Reply(NamedTuple):
+    value: Any
+    error: Any  # an exception; between processes, a Failure
+    counts: Counter[str]
+    seconds: dict[str, float]  # by stage
+    elapsed: float
+
+
+class Workspace(Reader):
+    def __init__(self, root: Node, arena: Arena, heartbeat: Heartbeat | None = None) -> None:
+        """Without a heartbeat, this is the user's own process."""
+        super().__init__()
+        self.root, self.arena, self._heartbeat = root, arena, heartbeat
+        self.nodes = root.walk()
+        self._numbers = {node: number for number, node in enumerate(self.nodes)}
+        self._seeds_globals = any(isinstance(node, Map | IndexableSource) for node in self.nodes)
+        self._lookups: dict[tuple[Node, tuple[str, ...]], Lookup] = {}
+
+    def perform(self, task: Task, one_by_one: bool = False) -> Reply:
+        self.counts, self.seconds, self._lookups = Counter(), {}, {}
+        self.frames_per_read = 1 if one_by_one else None
+        value, error, started = None, None, time.perf_counter()
+        try:
+            keep_globals = self._seeds_globals and self._heartbeat is None
+            value = evaluate(lambda: task.run(self), keep_globals)
+        except Exception as caught:
+            error = caught
+        return Reply(value, error, self.counts, self.seconds, time.perf_counter() - started)
+
+    def use(self, lookups: list[Lookup]) -> None:
+        self._lookups = {
+            (self.nodes[shelf.node], shelf.keys): (shelf, rows) for shelf, rows in lookups
+        }
+
+    def call(self, node: Node, request: Request, fn: Callable[..., T], *args: Any, stage: str) -> T:
+        if self._heartbeat is None:
+            return super().call(node, request, fn, *args, stage=stage)
+        self._heartbeat.enter(self._numbers[node], request)
+        try:
+            return super().call(node, request, fn, *args, stage=stage)
+        finally:
+            self._heartbeat.leave()
+
+    def _rows(self, node: Node, request: Request) -> tuple[Shelf, np.ndarray] | None:
+        if not isinstance(node, Cache):
+            return None
+        if not (lookup := self._lookups.get((node, node.worth_keeping(request.keys)))):
+            return None
+        return lookup[0], np.array([lookup[1].get(p, -1) for p in request.positions.tolist()], int)
+
+    def fill(self, node: Node, request: Request, out: Arrays) -> None:
+        if not (found := self._rows(node, request)):
+            node.fill(request, out, self)
+            return
+        shelf, rows = found
+        hit = rows >= 0
+        if not hit.all():
+            node.fill(request[~hit], out, self)
+        if hit.any():
+            for key, column in shelf.columns(self.arena, node).items():
+                _copy_rows(column, rows[hit], out[key], request.rows[hit])
+            if rest := {key: out[key] for key in out if key not in shelf.keys}:
+                node.fill(request[hit], rest, self)
+
+    def items(self, node: Node, request: Request) -> list[Any]:
+        if node.schema is not None or not (found := self._rows(node, request)):
+            return super().items(node, request)
+        shelf, rows = found
+        pickles, fresh = shelf.pickles(self.arena), iter(super().items(node, request[rows < 0]))
+        return [load_item(pickles[row]) if row >= 0 else next(fresh) for row in rows.tolist()]
+
+
+def _copy_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
+    if (np.diff(targets) == 1).all():
+        gather(source, rows, out[targets[0] : targets[-1] + 1])
+    elif source[0].nbytes < 4096:
+        out[targets] = source[rows]
+    else:  # for large rows a loop is cheaper than the copy in between
+        for row, target in zip(rows.tolist(), targets.tolist(), strict=True):
+            out[target] = source[row]
