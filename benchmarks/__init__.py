@@ -1,0 +1,1 @@
+"""`python -m benchmarks`: rates beside a tuned torch DataLoader. See docs/performance.md."""
