@@ -79,12 +79,14 @@ class StoreSource(Node):
         except Exception as error:
             if isinstance(error, ValueError):
                 mark_damaged(error)
+            if count == 1:
+                raise
             failure = error
         else:
             for key in () if in_place else out:
                 out[key][rows] = target[key]
             return
-        for at in range(count if count > 1 else 0):  # one by one, to name the frame at fault
+        for at in range(count):  # one by one, to name the frame at fault
             self._read(request[at : at + 1], frames[at : at + 1], out, reader)
         raise failure
 
@@ -105,7 +107,7 @@ class StoreSource(Node):
         for sequence in np.unique(sequences)[:_NAMED]:
             own = sequences == sequence
             file = self.store.file_of(int(self.index._frames(positions[own][:1])[0]))
-            plural = "s" * (own.sum() > 1)
+            plural = "s" if own.sum() > 1 else ""
             parts.append(f"sequence {sequence}, frame{plural} {_ranges(frames[own])}")
             parts[-1] += f", {'first ' * len(plural)}file {file}" if file else ""
         return "; ".join(parts) + ("; and more" if len(np.unique(sequences)) > _NAMED else "")

@@ -15,16 +15,18 @@ from containers.leaves import as_numpy
 from containers.schema import Arrays, Field, field_of, finish_text, is_numeric
 
 
-def map_leaves(fn: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
-    """The same structure with `fn(path, leaf)` in place of each leaf."""
+def map_leaves(
+    fn: Callable[[str, Any], Any], tree: Any, path: str = "", mapping: Callable[..., Any] = dict
+) -> Any:
+    """The same structure with `fn(path, leaf)` in place of each leaf. `mapping` makes its dicts."""
 
     def below(name: Any, node: Any) -> Any:
-        return map_leaves(fn, node, f"{path}/{name}" if path else str(name))
+        return map_leaves(fn, node, f"{path}/{name}" if path else str(name), mapping)
 
     if isinstance(tree, Container):
         return Container._from_leaves({k: below(k, v) for k, v in tree.flatten().items()})
     if isinstance(tree, Mapping):
-        return {key: below(key, value) for key, value in tree.items()}
+        return mapping({key: below(key, value) for key, value in tree.items()})
     if isinstance(tree, tuple) or (isinstance(tree, list) and not _is_array_like(tree)):
         values = [below(number, value) for number, value in enumerate(tree)]
         return tree._make(values) if hasattr(tree, "_make") else type(tree)(values)
@@ -63,9 +65,7 @@ class Layout:
 
     @classmethod
     def of_item(cls, item: Any) -> Layout:
-        skeleton = map_leaves(lambda path, _: _Path(path), item)
-        if isinstance(skeleton, dict) and _has_text_keys(skeleton):
-            skeleton = _as_container(skeleton)
+        skeleton = map_leaves(lambda path, _: _Path(path), item, mapping=_container_if_possible)
         return cls(skeleton, {path: field_of(array) for path, array in arrays_of(item).items()})
 
     @classmethod
@@ -103,21 +103,14 @@ class _Path:
     path: str
 
 
-def _has_text_keys(tree: Mapping[Any, Any]) -> bool:
-    return all(
-        isinstance(key, str)
-        and "" not in key.split("/")
-        and (not isinstance(value, Mapping) or _has_text_keys(value))
-        for key, value in tree.items()
-    )
-
-
-def _as_container(tree: Mapping[str, Any]) -> Container:
-    """Like `Container(tree)`, but tuples stay tuples."""
+def _container_if_possible(tree: dict[Any, Any]) -> Mapping[Any, Any]:
+    """Like `Container(tree)`, but tuples stay tuples, and keys that are no chains stay in a dict."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        if isinstance(value, Mapping):
-            flat |= {f"{key}/{k}": leaf for k, leaf in _as_container(value).flatten().items()}
+        if not isinstance(key, str) or "" in key.split("/") or isinstance(value, dict):
+            return tree
+        if isinstance(value, Container):
+            flat |= {f"{key}/{chain}": leaf for chain, leaf in value.flatten().items()}
         else:
             flat[key] = value
     return Container._from_leaves(flat)

@@ -45,6 +45,7 @@ class Loader:
         self._lock = threading.RLock()
         self._is_closed = False
         self._pipeline: Pipeline | None = None
+        self._owner = os.getpid()
         self._streams: dict[Stream, weakref.ref[_Epoch]] = {}
         self._counts: Counter[str] = Counter()
         self._seconds: Counter[str] = Counter()
@@ -195,12 +196,15 @@ class Loader:
     def _running(self) -> Iterator[Pipeline]:
         """An interrupted pipeline is dropped whole, and the next use starts a new one."""
         try:
+            if self._owner != os.getpid():  # forked: that pipeline is still the parent's
+                self._stop()
+                self._owner = os.getpid()
             if self._pipeline is None:
                 self._pipeline = Pipeline(
                     self._schedule, self.num_workers, self._timeout, self._substitute_seed
                 )
                 self._finalizer = weakref.finalize(
-                    self, _shut_down, self._pipeline, self._delivery, os.getpid()
+                    self, _shut_down, self._pipeline, self._delivery, self._owner
                 )
             yield self._pipeline
         except BaseException:

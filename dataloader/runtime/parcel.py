@@ -1,6 +1,9 @@
 """Any object, with its large arrays passed through shared memory instead of a pipe."""
 
+import io
+import marshal
 import pickle
+from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -19,6 +22,14 @@ class Parcel(NamedTuple):
         return pickle.loads(self.pickled, buffers=[memory[a:b] for a, b in self.spans])
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # cloudpickle drops the file names of functions from scripts, which tracebacks need.
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 class Packer:
     """Pickles `value` at once; `size` then tells how much memory `pack` needs."""
 
@@ -26,7 +37,14 @@ class Packer:
         self._buffers: list[memoryview] = []
         self._spans: list[tuple[int, int]] = []
         self.size = 0
-        self._pickled = cloudpickle.dumps(value, protocol=5, buffer_callback=self._keep_inline)
+        file = io.BytesIO()
+        try:
+            _Pickler(file, protocol=5, buffer_callback=self._keep_inline).dump(value)
+        except Exception as error:
+            raise TypeError(
+                f"{error}, and it must be picklable to pass between processes"
+            ) from error
+        self._pickled = file.getvalue()
 
     def _keep_inline(self, buffer: pickle.PickleBuffer) -> bool:
         data = buffer.raw()

@@ -63,10 +63,9 @@ class Workspace(Reader):
         if self._heartbeat is None:
             return super().call(node, request, fn, *args, stage=stage)
         self._heartbeat.enter(self._numbers[node], request)
-        try:
-            return super().call(node, request, fn, *args, stage=stage)
-        finally:
-            self._heartbeat.leave()
+        result = super().call(node, request, fn, *args, stage=stage)
+        self._heartbeat.leave()  # not on the way out of sys.exit, which is the sample's doing
+        return result
 
     def _rows(self, node: Node, request: Request) -> tuple[Shelf, np.ndarray] | None:
         if not isinstance(node, Cache):

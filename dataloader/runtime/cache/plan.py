@@ -83,10 +83,9 @@ class RowPlan:
         needed_at = needed_at[len(free) :]
         if not (wanted := int((needed_at < NEVER).sum())) or not filled:
             return free
-        if self._hand >= filled:
-            self._hand = 0
-        stretch = slice(self._hand, min(self._hand + max(_SEARCHED_ROWS, 16 * wanted), filled))
-        self._hand = stretch.stop
+        width = min(max(_SEARCHED_ROWS, 16 * wanted), filled)
+        first = min(self._hand, filled - width)
+        stretch, self._hand = slice(first, first + width), (first + width) % filled
         is_idle = (self._pins[stretch] == 0) & (self.states[stretch] != FILLING)
         idle = stretch.start + np.flatnonzero(is_idle)
         if len(idle) > wanted:

@@ -1,0 +1,35 @@
+"""Shared by the tests and the docstring examples."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FRAMEFEED_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def specimens():
+    """Public recordings that are not part of this repository."""
+    default = Path(__file__).parent.parent / "shared" / "data"
+    folder = Path(os.environ.get("FRAMEFEED_SPECIMENS", default))
+    if not folder.is_dir():
+        pytest.skip("the public specimens are absent; set FRAMEFEED_SPECIMENS to their folder")
+    return folder

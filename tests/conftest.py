@@ -1,0 +1,19 @@
+import pytest
+
+from tests.support import write_dataset
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """A data set that no test changes."""
+    return write_dataset(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture
+def own_data(tmp_path):
+    return write_dataset(tmp_path / "data")
+
+
+@pytest.fixture(params=[0, 2], ids=["inline", "workers"])
+def workers(request):
+    return request.param

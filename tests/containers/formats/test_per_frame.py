@@ -1,0 +1,308 @@
+import json
+import os
+import pickle
+import shutil
+
+import cv2
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+from containers import Container, DataError, Field, open_store
+from containers.formats.per_frame import parsing
+from dataloader import SeqDataLoader
+from tests.support import LENGTHS, CodedStore, edit, exact, snapshot, write_frames
+
+both_modes = pytest.mark.parametrize("index", [True, False], ids=["index", "on access"])
+
+
+def read_all(path, **options):
+    return open_store(path, **options).read(slice(None))
+
+
+@both_modes
+@pytest.mark.parametrize("folder", ["", "containers"])
+def test_it_reads_what_was_written_and_writes_nothing(data, folder, index):
+    before = snapshot(data)
+    store = pickle.loads(pickle.dumps(open_store(data / folder, index=index)))
+    frames = [29, 0, 5, 5, 7]
+    assert store.lengths.tolist() == list(LENGTHS) and dict(store.schema) == CodedStore().schema
+    assert exact([store.read(frames)]) == exact([CodedStore().read(frames)])
+    assert store.file_of(5).endswith("000001_000000.json")
+    assert store.read([]).obs.rgb.shape == (0, 8, 8, 3)
+    assert snapshot(data) == before
+
+
+def test_read_fills_out_and_checks_its_arguments(data):
+    store = open_store(data)
+    out = np.zeros((2, 8, 16, 3), np.uint8)[:, :, ::2]
+    assert store.read([6, 7], "*rgb", {"obs/rgb": out}).obs.rgb is out
+    assert out[:, 0, 0].tolist() == [[2, 0, 1], [2, 1, 1]]
+    with pytest.raises(ValueError, match=r"out\['obs/rgb'\] must be"):
+        store.read([6], out={"obs/rgb": out})
+    for frame in (-1, 30):
+        with pytest.raises(IndexError, match=f"frames has {frame}, but only 0 to 29"):
+            store.read([frame])
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([True, False], bool),
+        ([1, 2**53 + 1], np.int64),
+        ([0, 0.5], np.float32),
+        ([[0, 1], [2, 3.0]], np.float32),
+        ([0.25, 65535.5], np.float32),
+        ([0.1, -65536], np.float64),
+        ([1.5, float("nan"), float("-inf")], np.float32),
+        (["a", "much longer, with é and \ud83d", ""], str),
+        ([["a", "bc"], ["def", ""]], str),
+        ([[], []], np.float32),
+    ],
+)
+def test_types_are_decided_over_all_frames(tmp_path, values, dtype):
+    result = read_all(write_frames(tmp_path, [{"x": value, "empty": {}} for value in values]))
+    assert list(result) == ["x"]
+    np.testing.assert_array_equal(result.x, np.array(values, dtype), strict=True)
+
+
+@pytest.mark.parametrize("values", [[0, 0.5], [True, 2], [0.5, 1.7e9]])
+def test_without_an_index_a_value_that_does_not_fit_frame_0_raises(tmp_path, values):
+    write_frames(tmp_path, [{"x": value} for value in values])
+    with pytest.raises(DataError, match="000000_000001.json: in 'x'.*dtypes="):
+        read_all(tmp_path, index=False)
+    assert read_all(tmp_path, index=False, dtypes={"x": "float64"}).x.tolist() == values
+
+
+@both_modes
+def test_dtypes_convert_but_never_wrap(data, index):
+    store = open_store(data, index=index, dtypes={"id": "uint8", "obs": np.int16})
+    assert store.read([1]).select("id", "obs/depth").map(
+        lambda x: (x.dtype, x.max())
+    ).flatten() == {
+        "id": (np.uint8, 2),
+        "obs/depth": (np.int16, 1),
+    }
+    with pytest.raises(DataError, match="000001_000000.json: in 'id', 1001 does not fit uint8"):
+        store.read([5])
+
+
+@both_modes
+def test_wrapping_axes_are_stripped_only_if_all_numbers_have_them(tmp_path, index):
+    def shapes(frame, **options):
+        result = read_all(write_frames(tmp_path, [frame]), index=index, **options)
+        return [leaf.shape[1:] for leaf in result.values()]
+
+    wrapped = {"vector": [[[1, 2, 3]]], "scalar": [[1.0]], "text": "a"}
+    assert shapes(wrapped) == [(3,), (), ()]
+    assert shapes(wrapped, wrapped=False) == [(1, 1, 3), (1, 1), ()]
+    assert shapes(wrapped | {"bare": 1}) == [(1, 1, 3), (1, 1), (), ()]
+    with pytest.raises(ValueError, match="wrapped=True, but 'bare'"):
+        shapes(wrapped | {"bare": 1}, wrapped=True)
+
+
+@pytest.mark.parametrize(
+    ("template", "option"),
+    [
+        ("{}_{}.json", None),
+        ("cam2-ep{:03d}.f{:02d}.JSON", None),
+        ("{:03d}{:04d}.json", "%03d%04d.json"),
+        ("{1}-of-{0}-v2.json", "{frame}-of-{sequence}-v2.json"),
+    ],
+)
+def test_names_sort_by_number_from_any_start(tmp_path, template, option):
+    pairs = [(2, 8), (2, 9), (2, 10), (10, 8), (10, 9)]
+    for pair in pairs:
+        (tmp_path / template.format(*pair)).write_text(json.dumps({"pair": pair}))
+    for stray in (".DS_Store", "._2_8.json", "2_8.json~", "meta.json"):
+        (tmp_path / stray).write_text("?")
+    store = open_store(tmp_path, name_template=option)
+    assert store.lengths.tolist() == [3, 2]
+    assert store.read(range(5)).pair.tolist() == [list(pair) for pair in pairs]
+
+
+def test_lengths_take_the_first_frames(data):
+    assert read_all(data, lengths=[2, 0, 1]).id.tolist() == [1, 2, 2001]
+    assert open_store(data, lengths=4).lengths.tolist() == [4, 1, 4, 3, 4]
+    with pytest.raises(FileNotFoundError, match="sequence 1 2 frames"):
+        open_store(data, lengths=[5, 2])
+
+
+def test_faults_in_numbering_are_named(own_data):
+    folder = own_data / "containers"
+    (folder / "000002_000000.json").unlink()
+    with pytest.warns(UserWarning, match="000002_000000.json seems to be missing"):
+        open_store(own_data)
+    (folder / "000004_000003.json").unlink()
+    with pytest.raises(FileNotFoundError, match="000004_000003.json is missing.*allow_gaps"):
+        open_store(own_data)
+    assert open_store(own_data, allow_gaps=True).lengths.tolist() == [5, 1, 8, 3, 11]
+    shutil.copy(folder / "000000_000001.json", folder / "0_1.json")
+    with pytest.raises(DataError, match="0_1.json.*are one frame"):
+        open_store(own_data, allow_gaps=True)
+    (folder / "0_1.json").rename(folder / "000000_000001 copy.json")
+    with pytest.raises(DataError, match="copy.json.*name_template"):
+        open_store(own_data)
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (lambda empty, _: open_store(empty), "no frames in .*It is empty"),
+        (lambda empty, _: open_store(empty / "gone"), "gone does not exist"),
+        (lambda _, data: open_store(data / "rgb"), "It holds 000000_000000.png"),
+        (lambda _, data: open_store(data / "rgb/000000_000000.png"), "is a file"),
+        (lambda _, data: open_store(data, format="zip"), "format must be one of"),
+        (lambda _, data: open_store(data, length=2), "no option 'length'; it takes decoders"),
+        (lambda _, data: open_store(data, dtypes={"acton": "f8"}), "Did you mean 'action'"),
+        (lambda _, data: open_store(data, dtypes={"id": "wide"}), "must be a number type"),
+        (lambda _, data: open_store(data, dtypes={"task": int}), "do not convert"),
+        (lambda _, data: open_store(data, decoders={"obs/rgb": 3}), "must be a function"),
+        (lambda _, data: open_store(data, decoders={"rgb": bytes}), "Did you mean 'obs/rgb'"),
+        (lambda _, data: open_store(data, name_template="x.json"), "name_template must be"),
+    ],
+)
+def test_bad_paths_and_options_are_named(tmp_path, data, act, message):
+    with pytest.raises((OSError, ValueError, TypeError), match=message):
+        act(tmp_path, data)
+
+
+def halve(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+# The file to damage, the damage, the key that it spoils, and the cause to be named.
+FAULTS = {
+    "truncated json": ("containers/{}.json", halve, None, "truncated or not valid JSON"),
+    "no object": (
+        "containers/{}.json",
+        lambda p: p.write_text("[1]"),
+        None,
+        "must hold a JSON object",
+    ),
+    "absent key": ("containers/{}.json", lambda p: edit(p, lambda c: c.pop("id")), "id", "'id'"),
+    "null": ("containers/{}.json", lambda p: edit(p, lambda c: c.update(id=None)), "id", "null"),
+    "text": ("containers/{}.json", lambda p: edit(p, lambda c: c.update(id="7")), "id", r"str\[\]"),
+    "short vector": (
+        "containers/{}.json",
+        lambda p: edit(p, lambda c: c["action"].pop()),
+        "action",
+        r"'action' is float64\[.\], but float32\[.\]",
+    ),
+    "missing image": ("rgb/{}.png", os.unlink, "obs/rgb", "is missing"),
+    "truncated image": ("rgb/{}.png", halve, "obs/rgb", "truncated"),
+    "empty image": ("rgb/{}.png", lambda p: p.write_bytes(b""), "obs/rgb", "empty"),
+    "narrow image": ("rgb/{}.png", Image.new("RGB", (7, 8)).save, "obs/rgb", r"uint8\[8, 7, 3\]"),
+    "8-bit depth": ("depth/{}.png", Image.new("L", (8, 8)).save, "obs/depth", "uint8.*but uint16"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(("index", "where"), [(True, (0, 0)), (True, (2, 3)), (False, (2, 3))])
+def test_a_fault_names_its_file_and_the_remedies_work(own_data, fault, index, where):
+    file, damage, key, cause = FAULTS[fault]
+    path = own_data / file.format("{:06d}_{:06d}".format(*where))
+    damage(path)
+
+    def count(**options):
+        store = open_store(own_data, index=index)
+        return SeqDataLoader(store, 30, num_workers=0, **options).__iter__().__next__().batch_size
+
+    with pytest.raises(DataError, match=f"{path.name}.*{cause}.*skip="):
+        count()
+    assert count(skip=[where]) == 29
+    assert key is None or count(exclude=key) == 30
+
+
+def test_without_an_index_a_key_that_frame_0_lacks_is_not_dropped(tmp_path):
+    with pytest.raises(DataError, match="000001.json has the key 'b'"):
+        read_all(write_frames(tmp_path, [{"a": 1}, {"a": 1, "b": 2}]), index=False)
+
+
+def test_a_key_whose_files_are_all_gone_can_be_excluded(own_data):
+    shutil.rmtree(own_data / "depth")
+    with pytest.raises(FileNotFoundError, match="depth/000000_000000.png"):
+        SeqDataLoader(own_data, 30)
+    with SeqDataLoader(own_data, 30, exclude="obs/depth", num_workers=1) as loader:
+        assert list(next(iter(loader)).obs) == ["rgb"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_as_other_programs_save_it(tmp_path, encoding):
+    Image.new("RGB", (2, 1), "red").save(tmp_path / "é a.PNG")
+    write_frames(tmp_path / "c", [{"n": 1, "rgb": "../é a.PNG", "hands": [{"x": 1}, {"x": 2}]}])
+    text = '{\r\n"hands": [{"x": 3}, {"x": 4}],\r\n"rgb": "..\\\\é a.PNG",\r\n"n": 2}\r\n'
+    (tmp_path / "c/000000_000001.json").write_bytes(text.encode(encoding))
+    expected = {
+        "n": [1, 2],
+        "rgb": [[[[255, 0, 0]] * 2]] * 2,
+        "hands/0/x": [1, 3],
+        "hands/1/x": [2, 4],
+    }
+    assert read_all(tmp_path / "c") == expected
+
+
+def test_array_files_are_grafted_and_hdf5_wins(tmp_path):
+    with h5py.File(tmp_path / "both.hdf5", "w") as file:
+        file["deep/x"], file["note"] = [1.0, 2.0], "from hdf5"
+    (tmp_path / "both.pickled").write_bytes(pickle.dumps({"x": np.zeros(2)}))
+    np.savez(tmp_path / "z.npz", a=np.ones(3, np.int8))
+    np.save(tmp_path / "n.npy", np.eye(2))
+    write_frames(tmp_path, [{"h": "both", "z": "z.npz", "n": ["n", "n.npy"], "text": "neither"}])
+    assert read_all(tmp_path)[0] == {
+        "h": {"deep/x": [1, 2], "note": "from hdf5"},
+        "z/a": [1, 1, 1],
+        "n": [np.eye(2)] * 2,
+        "text": "neither",
+    }
+    assert read_all(tmp_path, array_suffix=".pickled").h == {"x": [[0, 0]]}
+    assert read_all(tmp_path, dtypes={"z": str}).z.tolist() == ["z.npz"]
+
+
+def test_image_options_and_float_depth(tmp_path):
+    metres = np.full((1, 1), 0.75, "<f4")
+    cv2.imwrite(str(tmp_path / "packed.png"), metres.view(np.uint8).reshape(1, 1, 4))
+    Image.new("RGB", (1, 1), "red").save(tmp_path / "red.png")
+    Image.new("L", (1, 1), 51).save(tmp_path / "grey.png")
+    Image.new("P", (1, 1), 1).save(tmp_path / "mask.png")
+    names = {"depth": "packed", "z": "packed", "rgb": "red", "grey": "grey", "mask": "mask"}
+    write_frames(tmp_path, [{key: f"{name}.png" for key, name in names.items()}])
+    plain = read_all(tmp_path)[0, 0, 0]
+    assert (plain.depth, plain.z.shape, plain.rgb.tolist(), plain.grey) == (
+        0.75,
+        (4,),
+        [255, 0, 0],
+        51,
+    )
+    options = {"channel_order": "bgr", "repeat_grey": True, "float_images": True}
+    other = read_all(tmp_path, decoders={"z": "float_depth"}, **options)[0, 0, 0]
+    assert other == {
+        "depth": 0.75,
+        "z": 0.75,
+        "rgb": [0, 0, 1],
+        "grey": np.float32([0.2] * 3),
+        "mask": 1,
+    }
+
+
+@pytest.mark.parametrize("selector", [".CSV", "cloud"])
+def test_a_users_decoder(tmp_path, selector, workers):
+    for frame, text in enumerate(["1,2", "3,4", "5,x"]):
+        (tmp_path / f"{frame}.csv").write_text(text)
+    write_frames(tmp_path, [{"cloud": f"{frame}.csv"} for frame in range(3)])
+    decoders = {selector: lambda data: np.array([int(n) for n in data.split(b",")], np.int16)}
+    store = open_store(tmp_path, decoders=decoders)
+    assert store.schema["cloud"] == Field([2], np.int16)
+    with SeqDataLoader(store, 2, shuffle=False, num_workers=workers) as loader:
+        batches = iter(loader)
+        assert next(batches).cloud.tolist() == [[[1, 2]], [[3, 4]]]
+        with pytest.raises(ValueError, match="invalid literal.*2.csv.*frame 2"):
+            next(batches)
+
+
+def test_parsing_in_processes_gives_the_same(tmp_path, monkeypatch):
+    frames = [{"n": n if n < 40 else 0.5, "text": "x" * n} for n in range(50)]
+    monkeypatch.setattr(parsing, "_FILES_PER_PROCESS", (10, 20))
+    monkeypatch.setattr(parsing, "parse", None)  # so that only children can have parsed
+    assert read_all(write_frames(tmp_path, frames)) == Container.stack(frames)

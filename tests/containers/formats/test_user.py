@@ -1,0 +1,63 @@
+import threading
+
+import numpy as np
+import pytest
+
+from containers import Container, DataError, Field, Store
+from dataloader import SeqDataLoader
+from tests.support import CodedStore, exact
+
+
+class Counting(Store):
+    lengths = (3, 4)
+
+    def __init__(self, give):
+        self.schema, self.give = {"n": Field([2], np.int32)}, give
+
+    def read(self, frames, keys=None, out=None):
+        return self.give(np.stack([frames, -frames], axis=1).astype(np.int32), out)
+
+
+def in_place(values, out):
+    out["n"][...] = values
+    return out
+
+
+def first_batch(store, workers=0):
+    with SeqDataLoader(store, 7, shuffle=False, num_workers=workers) as loader:
+        return next(iter(loader))
+
+
+@pytest.mark.parametrize(
+    "give",
+    [in_place, lambda values, _: {"n": values}, lambda values, out: out.merge({"n": values})],
+)
+def test_a_store_may_fill_out_or_ignore_it(give):
+    assert first_batch(Counting(give)).n[:, 0].tolist() == [[n, -n] for n in range(7)]
+
+
+def test_a_users_store_gives_the_batches_of_the_same_data_on_disk(data, workers):
+    assert exact([first_batch(CodedStore(), workers)]) == exact([first_batch(data)])
+
+
+@pytest.mark.parametrize(
+    ("give", "kind", "message"),
+    [
+        (lambda values, _: {"n": values[:, :1]}, DataError, r"'n' as int32\[1, 1\]"),
+        (lambda values, _: {"n": values / 2}, DataError, "'n' as float64"),
+        (lambda values, _: Container(), DataError, "gave no 'n'"),
+        (lambda values, _: None, TypeError, "must return a Container"),
+    ],
+)
+def test_a_store_is_held_to_its_schema(give, kind, message):
+    with pytest.raises(kind, match=message):
+        first_batch(Counting(give))
+
+
+def test_what_is_no_store_or_cannot_be_sent_is_explained():
+    with pytest.raises(TypeError, match="source must be a path or a Store.*lengths"):
+        SeqDataLoader([1, 2], 1)
+    store = CodedStore()
+    store.handle = threading.Lock()
+    with pytest.raises(TypeError, match="cannot be sent to workers.*__getstate__"):
+        first_batch(store, workers=1)

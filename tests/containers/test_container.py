@@ -1,0 +1,172 @@
+import copy
+import pickle
+from collections.abc import Mapping
+
+import numpy as np
+import pytest
+import torch
+from torch.utils import _pytree
+from torch.utils.data import default_collate
+
+from containers import Container, DataError
+from tests.support import exact, run_python
+
+
+@pytest.fixture
+def c():
+    return Container(
+        {
+            "obs": {"cam/rgb": np.arange(24, dtype=np.uint8).reshape(4, 2, 3)},
+            "obs/depth": np.array([0, 255, 256, 65535], np.uint16),
+            "items": np.array([0.1, np.nan, np.inf, 1e300]),
+            "task": np.array(["a", "", "héllo", "a/b"]),
+        }
+    )
+
+
+def test_it_is_a_mapping_of_its_top_level_keys(c):
+    assert isinstance(c, Mapping)
+    assert (list(c), len(c), c.batch_size) == (["obs", "items", "task"], 3, 4)
+    assert "obs/cam/rgb" in c and "obs/cam" in c
+    assert "rgb" not in c and "task/x" not in c and 0 not in c
+    assert c.obs.cam.rgb is c["obs/cam/rgb"] is c["obs"]["cam/rgb"]
+    assert callable(c.items) and c["items"][0] == 0.1
+    assert c.get("nothing", 7) == 7
+
+
+def test_only_a_slash_nests():
+    assert list(Container({"observation.state": np.zeros(1)})) == ["observation.state"]
+
+
+@pytest.mark.parametrize(
+    "index", [1, -1, slice(1, 3), [3, 0, 0], np.array([True, False, True, False]), (..., None)]
+)
+def test_other_indices_slice_every_leaf(c, index):
+    for key, leaf in c.flatten().items():
+        np.testing.assert_array_equal(c[index][key], leaf[index])
+
+
+def test_setting_and_deleting(c):
+    c["new/deep/leaf"], c.reward = [1, 2, 3, 4], np.zeros(4)
+    del c["obs/cam"]
+    c[0] = c[3]
+    assert list(c.flatten()) == ["obs/depth", "items", "task", "new/deep/leaf", "reward"]
+    assert c.new.deep.leaf.tolist() == [4, 2, 3, 4]
+
+
+def test_select_prune_merge_and_map_leave_the_original_alone(c):
+    before = exact([c])
+    assert list(c.select("obs").flatten()) == ["obs/cam/rgb", "obs/depth"]
+    assert list(c.select(["*rgb", "task"]).flatten()) == ["obs/cam/rgb", "task"]
+    assert list(c.prune("obs/cam", "it*").flatten()) == ["obs/depth", "task"]
+    merged = c.merge({"obs": {"depth": np.ones(4), "more": np.ones(4)}})
+    assert list(merged.obs) == ["cam", "depth", "more"] and merged.obs.depth.sum() == 4
+    assert c.map(len).flatten() == dict.fromkeys(c.flatten(), 4)
+    copy.copy(c).obs["depth"] = 0
+    assert exact([c]) == before
+
+
+def test_split_undoes_concat_and_indexing_undoes_stack(c):
+    assert [part.batch_size for part in c.split(3)] == [3, 1]
+    assert Container.concat(c.split([1, 0, 3])) == c
+    assert Container.stack([c[row] for row in range(4)]) == c
+    assert Container.stack([c, c], axis=1).obs.cam.rgb.shape == (4, 2, 2, 3)
+    assert c != c[::-1] and c != c.prune("task")
+
+
+def test_scatter_splits_rows_among_devices(c):
+    parts = c.scatter(["cpu", "meta", "cpu"])
+    assert [(p.batch_size, p["items"].device.type) for p in parts] == [
+        (2, "cpu"),
+        (1, "meta"),
+        (1, "cpu"),
+    ]
+    assert parts[2].task.tolist() == ["a/b"]
+
+
+def test_repr_gives_shapes_and_dtypes(c):
+    assert repr(c.prune("items")).splitlines() == [
+        "Container(",
+        "  obs:",
+        "    cam:",
+        "      rgb: uint8[4, 2, 3]",
+        "    depth: uint16[4]",
+        "  task: str[4]",
+        ")",
+    ]
+    assert "depth: torch.uint16[4] on cpu" in repr(c.to("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("act", "kind", "message"),
+    [
+        (lambda c: c["obs/dpeth"], KeyError, "Did you mean 'obs/depth'"),
+        (lambda c: c.tsak, AttributeError, "Did you mean 'task'"),
+        (lambda c: c.select("rgb"), KeyError, "Did you mean 'obs/cam/rgb'"),
+        (lambda c: c[9], IndexError, "obs/cam/rgb"),
+        (lambda c: c.split([1, 1]), ValueError, "add up to the 4 rows"),
+        (lambda c: c.merge({"x": np.zeros(2)}).batch_size, ValueError, "'x' is float64.2"),
+        (lambda c: c.merge({"task/x": 1}), ValueError, "'task' is a leaf"),
+        (lambda c: Container.stack([c, c[:2]]), ValueError, "stack 'obs/cam/rgb'"),
+        (lambda c: Container.concat([c, c.prune("task")]), ValueError, "has 'task'"),
+        (lambda c: Container({"a/b": 1, "a": {"b": 2}}), ValueError, "'a/b' is given twice"),
+        (lambda c: Container({"a": [[1], [1, 2]]}), ValueError, "'a' is ragged"),
+        (lambda c: Container({3: 1}), TypeError, "are text"),
+        (lambda c: setattr(c, "items", 1), AttributeError, "c.'items'"),
+    ],
+)
+def test_mistakes_are_named(c, act, kind, message):
+    with pytest.raises(kind, match=message):
+        act(c)
+
+
+def test_hdf5_and_pickle_keep_everything(c, tmp_path):
+    c = c.merge({"flag": np.array(True), "word": np.array("one"), "empty": np.zeros((4, 0))})
+    c.to_hdf5(tmp_path / "c.h5")
+    assert exact([Container.from_hdf5(tmp_path / "c.h5")]) == exact([c])
+    assert exact([pickle.loads(pickle.dumps(c))]) == exact([c])
+
+
+def test_json_keeps_every_value(c, tmp_path):
+    c = c.merge({"single": np.float32([0.1] * 4), "big": [2**62 + 1] * 4, "flag": [True] * 4})
+    c.to_json(tmp_path / "c.json")
+    back = Container.from_json(tmp_path / "c.json")
+    assert back == c
+    assert exact([back.prune("obs")]) == exact([c.prune("obs")])
+
+
+@pytest.mark.parametrize("kind", ["json", "hdf5"])
+def test_a_failed_write_keeps_the_old_file_and_a_bad_file_is_named(c, tmp_path, kind):
+    path = tmp_path / "file"
+    path.write_text("old")
+    with pytest.raises(TypeError, match="'odd' has dtype object"):
+        getattr(c.merge({"odd": np.array([object()])}), f"to_{kind}")(path)
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
+    with pytest.raises(DataError, match=str(path)):
+        getattr(Container, f"from_{kind}")(path)
+
+
+def test_to_a_device_and_back(c):
+    tensors = c[::-1].to("cpu")
+    assert tensors.obs.depth.dtype == torch.uint16 and isinstance(tensors.task, np.ndarray)
+    assert exact([tensors]) == exact([c[::-1]])
+    assert Container.concat([tensors, tensors])[torch.tensor([4])] == c[3:]
+
+
+def test_torch_collates_and_maps_it(c):
+    batch = default_collate([c[:2], c[2:]])
+    assert isinstance(batch, Container) and batch.obs.cam.rgb.shape == (2, 2, 2, 3)
+    assert batch.task.tolist() == [["a", ""], ["héllo", "a/b"]]
+    assert _pytree.tree_map(lambda leaf: leaf[1], {"batch": batch})["batch"] == c[2:]
+
+
+@pytest.mark.parametrize("early", ["", "import torch"])
+def test_the_pytree_is_registered_whichever_is_imported_first(early):
+    code = f"""
+        {early}
+        from containers import Container
+        c = Container(a=1, b={{"c": 2}})
+        from torch.utils._pytree import tree_leaves
+        print(tree_leaves(c))
+    """
+    assert run_python(code) == "[1, 2]"

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from containers import Field
+from dataloader import SeqDataLoader
+from dataloader.runtime.cache.plan import SOUND, RowPlan, Uses
+from tests.support import CodedStore
+
+ROW = 16 * 16 + 160  # a frame, and the parent's record of it
+
+
+class Numbered:
+    def __init__(self, sequences):
+        self.lengths, self.schema = [128] * sequences, {"n": Field([8, 8], np.int32)}
+
+    def read(self, frames, keys=None, out=None):
+        out["n"][...] = frames[:, None, None]
+        return out
+
+
+def run(loader):
+    """One checked epoch. Gives decodes per window."""
+    before, windows = loader.stats()["frames_decoded"], 0
+    for batch in loader:
+        first = batch.window_info.sequence * 128 + batch.window_info.frame
+        assert (batch.n[:, :, -1, -1] == first[:, None] + np.arange(batch.n.shape[1])).all()
+        windows += batch.batch_size
+    return (loader.stats()["frames_decoded"] - before) / windows
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 12), max_size=6), max_size=25),
+    st.integers(1, 8),
+    st.integers(0, 3),
+)
+def test_a_pinned_row_always_holds_its_frame(steps, row_count, in_flight):
+    uses = Uses(np.array([frame for step in steps for frame in step], np.int64))
+    plan, contents, pinned, start = RowPlan(row_count), np.full(row_count, -1), [], 0
+    for step in steps:
+        admission = plan.admit(uses, start, start + len(step))
+        start += len(step)
+        contents[admission.new_rows], plan.states[admission.new_rows] = admission.new_frames, SOUND
+        pinned.append((np.array(step), admission))
+        for frames, held in pinned:
+            assert (contents[held.rows] == frames)[held.rows >= 0].all()
+        if len(pinned) > in_flight:
+            plan.release(pinned.pop(0)[1].pinned)
+
+
+def test_data_that_fits_is_decoded_once(data, workers):
+    with SeqDataLoader(data, 4, 3, num_workers=workers) as loader:
+        reads = 2 * 3 * sum(batch.batch_size for _ in range(3) for batch in loader)
+        stats = loader.stats()
+    assert (stats["frames_decoded"], stats["cache_hits"]) == (2 * 30, reads - 2 * 30)
+
+
+@pytest.mark.parametrize(("share", "served"), [(0.02, 0.16), (0.11, 0.39), (0.3, 0.63)])
+def test_planning_serves_far_more_than_the_caches_share(share, served):
+    size = int(share * 64 * 128 * ROW)
+    with SeqDataLoader(Numbered(64), 8, 8, cache_size=size, num_workers=0) as loader:
+        run(loader)
+        assert 1 - run(loader) / 8 > served
+        assert 0.5 * size < loader.stats()["cache_bytes"] <= size
+
+
+def test_the_plan_looks_across_the_end_of_an_epoch(workers):
+    with SeqDataLoader(Numbered(16), 16, cache_size=1024 * ROW, num_workers=workers) as loader:
+        assert run(loader) == 1
+        assert run(loader) < 0.56
+
+
+def test_windows_in_order_need_only_a_few_rows():
+    with SeqDataLoader(
+        Numbered(4), 4, 8, shuffle=False, cache_size=24 * ROW, num_workers=0
+    ) as loader:
+        assert run(loader) == 128 / 121
+
+
+@pytest.mark.parametrize("world_size", [1, 2, 4, 8])
+def test_the_pooled_shuffle_decodes_a_frame_about_once_on_every_rank(world_size):
+    options = {
+        "shuffle_buffer_size": 1024,
+        "cache_size": 2000 * ROW // world_size,
+        "num_workers": 0,
+    }
+    for rank in range(world_size):
+        with SeqDataLoader(
+            Numbered(64), 32, 8, rank=rank, world_size=world_size, **options
+        ) as loader:
+            assert run(loader) <= 1.3
+
+
+def test_a_subset_takes_no_more_cache_than_it_has_frames():
+    store = CodedStore([100] * 10, size=32)
+    with SeqDataLoader(store, 10, sequences=[3], cache_size="1GiB", num_workers=0) as loader:
+        list(loader)
+        assert loader._pipeline.cache.capacity < 110 * 32 * 32 * 5

@@ -1,0 +1,188 @@
+import collections
+import itertools
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from containers import Container
+from dataloader import Dataset
+from tests.support import CodedStore, run_python
+
+Pair = collections.namedtuple("Pair", ["x", "y"])
+
+
+def numbers(count=10):
+    return Dataset.from_indexable(range(count))
+
+
+def test_structures_survive_batching(workers):
+    items = [
+        (Pair(n, [n, 0.5]), {"a": {"b": np.int8(n)}, "raw": b"\0" * n}, None) for n in range(3)
+    ]
+    with Dataset.from_indexable(items).batch(3).prefetch(workers) as loader:
+        [(pair, mapping, nothing)] = loader
+    assert type(pair).__name__ == "Pair" and pair.y.tolist() == [[0, 0.5], [1, 0.5], [2, 0.5]]
+    assert isinstance(mapping, Container) and mapping.a.b.dtype == np.int8
+    assert mapping.raw.tolist() == [b"", b"\0", b"\0\0"] and nothing.tolist() == [None] * 3
+
+
+def test_a_torch_dataset_gives_tensors_on_a_device():
+    source = torch.utils.data.TensorDataset(torch.arange(6.0).reshape(3, 2), torch.arange(3))
+    with Dataset.from_indexable(source).batch(3).prefetch(1, device="cpu") as loader:
+        [batch] = loader
+    assert isinstance(batch, tuple) and all(map(torch.equal, batch, source.tensors))
+
+
+def test_single_items_may_be_ragged_and_large(workers):
+    sizes = [10, 100_000, 5, 900_000, 100_000] * 4
+    with Dataset.from_indexable(sizes).map(np.arange).prefetch(workers) as loader:
+        items = list(loader) + list(loader)
+    assert all(np.array_equal(x, np.arange(n)) for x, n in zip(items, sizes * 2, strict=True))
+
+
+def test_a_map_that_works_in_place_cannot_change_the_source():
+    def bump(item):
+        item["x"] += 1
+        return item
+
+    for source in (
+        Dataset.from_indexable([{"x": np.zeros(2)}]),
+        Dataset.from_container({"x": np.zeros((1, 2))}),
+        Dataset.from_container({"x": np.zeros((1, 2))}).map(dict).cache(),
+        Dataset.from_container({"x": np.zeros((1, 1, 2))}).unbatch(),
+    ):
+        graph = source.repeat(3).map(bump).batch(3)
+        assert [batch.x.max() for batch in [*graph, *graph, *graph.prefetch(0)]] == [1, 1, 1]
+
+
+def test_a_cache_spares_the_map_with_or_without_a_loader(tmp_path, workers):
+    def logged(number):
+        with open(tmp_path / "log", "a") as log:
+            log.write(f"{number}\n")
+        return number, "x" * number
+
+    graph = numbers(20).map(logged).cache().shuffle().batch(3)
+    with graph.prefetch(workers) as loader:
+        assert len([*loader, *loader, *loader]) == 21
+    assert sorted(map(int, (tmp_path / "log").read_text().split())) == list(range(20))
+    assert len([*graph, *graph]) == 14 and len((tmp_path / "log").read_text().split()) == 40
+
+
+def test_items_too_large_for_their_cache_row_are_still_right():
+    with pytest.warns(UserWarning, match="larger items are not cached"):
+        items = list(numbers(5).map(lambda n: np.ones(1000 * n)).cache().repeat(2).prefetch(0))
+    assert [item.sum() for item in items] == [0, 1000, 2000, 3000, 4000] * 2
+
+
+def test_draws_differ_by_item_epoch_seed_and_node_but_not_by_sharding():
+    def draw(item, rng):
+        return [*item, rng.random(), random.random(), np.random.rand()]
+
+    start = Dataset.from_indexable([[]] * 6)
+    twice = start.map(draw, True).map(draw, True).repeat(2)
+    values = [*twice, *start.map(draw, True, seed=1), *start.shuffle(2).map(draw, True)]
+    assert len(set(itertools.chain(*values))) == 12 * 6 + 12 * 3
+    assert list(start.shard(1, 3).map(draw, True)) == list(start.map(draw, True))[1::3]
+
+
+def test_below_a_cache_draws_depend_on_the_frame_alone():
+    for size in (0, 1000, None):
+        items = list(numbers(5).map(lambda _: random.random()).cache(size).repeat(2).prefetch(0))
+        assert items == list(numbers(5).map(lambda _: random.random())) * 2
+
+
+def test_torch_is_seeded_even_if_the_function_is_first_to_import_it():
+    code = """
+        from dataloader import Dataset
+
+        def draw(_):
+            import torch
+            return torch.rand(1).item()
+
+        graph = Dataset.from_indexable(range(4)).map(draw).batch(4)
+        [theirs], [ours], [again] = graph.prefetch(2), graph, graph.prefetch(0)
+        print(len(set(ours)), ours.tolist() == theirs.tolist() == again.tolist())
+    """
+    assert run_python(code) == "4 True"
+
+
+def test_the_callers_generators_are_left_as_they_were():
+    def draws():
+        return random.random(), np.random.rand(), torch.rand(1).item()
+
+    def after(work):
+        random.seed(1), np.random.seed(1), torch.manual_seed(1)
+        work()
+        return draws()
+
+    graph = numbers().map(lambda _: draws())
+    assert after(lambda: [*graph, *graph.filter(any).prefetch(0)]) == after(list)
+
+
+def test_a_predicate_runs_once_and_follows_its_items_through_a_shuffle():
+    seen = []
+    odd = numbers().shuffle().filter(lambda n: seen.append(n) or n % 2)
+    epochs = np.reshape(list(odd.repeat(3)), (3, 5))
+    assert len(seen) == 10 and (np.sort(epochs) == [1, 3, 5, 7, 9]).all()
+    assert len(set(map(tuple, epochs))) > 1
+
+
+def test_episodes_unbatch_into_frames_and_windows_stay_inside_them():
+    episodes = Dataset.from_indexable([np.arange(3), np.arange(0), np.arange(10, 12)])
+    assert [w.tolist() for w in episodes.unbatch().window(2)] == [[0, 1], [1, 2], [10, 11]]
+    for epoch in np.reshape(list(episodes.shuffle().unbatch().repeat(6)), (6, 5)).tolist():
+        assert epoch in ([0, 1, 2, 10, 11], [10, 11, 0, 1, 2])
+
+
+def test_windows_respect_sequences_after_slices_and_batched_maps():
+    frames = Dataset.from_container({"n": np.arange(9)}, lengths=[5, 4])
+    assert [w.n.tolist() for w in frames[::2].window(2)] == [[0, 2], [2, 4], [6, 8]]
+    assert [w.n.tolist() for w in frames[6:2:-1].window(2)] == [[6, 5], [4, 3]]
+    assert list(frames.batch(2).map(dict).unbatch().window(4)) == list(frames.window(4))
+    assert [f.n for f in frames.window(4).unbatch()][-5:] == [4, 5, 6, 7, 8]
+
+
+def test_an_endless_dataset_resumes_anywhere(workers):
+    endless = numbers(5).shuffle().repeat().batch(2)
+    with endless.prefetch(workers) as loader:
+        loader.load_state_dict(loader.state_dict() | {"position": 2 * 10**10})
+        assert np.array_equal(list(itertools.islice(loader, 9)), list(endless[10**10 :][:9]))
+        for sized in (endless, loader):
+            with pytest.raises(TypeError, match="without end"):
+                len(sized)
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (lambda d: d.shuffle().cache(), "Put cache before shuffle"),
+        (lambda d: d.window(2).cache(), "Put cache before window"),
+        (lambda d: d.batch(2).cache(), "Put cache before batch"),
+        (lambda d: d.map(lambda x, rng: x, True).cache(), "Put cache before map"),
+        (lambda d: d.cache().cache(), "one cache"),
+        (lambda d: d.shuffle().window(2), "put window before shuffle"),
+        (lambda d: d.shard(0, 2).window(2), "put window before shard"),
+        (lambda d: d.shuffle()[:5].filter(bool), "Put filter before the shuffle"),
+        (lambda d: d.map(lambda x, rng: x, True).filter(bool), "filter first"),
+        (lambda d: d.repeat().shuffle(), "shuffle needs an end"),
+        (lambda d: d.repeat()[-3:], "counts from the end"),
+        (lambda d: d[:0].repeat(), "empty dataset"),
+        (lambda d: d.filter([1, 2]), "10 booleans"),
+        (lambda d: d.map(lambda x, rng: x), r"cannot be called as fn\(item\)"),
+        (lambda d: d.map(lambda x: None)[0], "returned None.*item 0"),
+        (lambda d: d.map(np.zeros).batch(2)[0], "resize or pad.*item 1"),
+        (lambda d: d.map(lambda n: n or 0.5).batch(2)[0], "use one dtype"),
+        (lambda d: d.batch(4).map(lambda b: b[:1]).unbatch()[0], r"unbatch\(sizes="),
+        (lambda d: d.unbatch(), "must share a first axis"),
+        (lambda d: d.shard(2, 2), "rank must be below world_size"),
+        (lambda d: d.concat([d]), "concat takes Datasets"),
+        (lambda d: Dataset.from_indexable(iter(d)), "needs len"),
+        (lambda d: Dataset.from_container({"a": [1]}, lengths=[2]), "lengths adds up to 2"),
+        (lambda d: Dataset.from_store(CodedStore()).window(), "size or offsets"),
+    ],
+)
+def test_what_could_be_silently_wrong_is_refused(act, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        act(numbers())
