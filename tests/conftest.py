@@ -1,5 +1,6 @@
 import pytest
 
+from dataloader.cli.scene import record
 from tests.support import write_dataset
 
 
@@ -17,3 +18,9 @@ def own_data(tmp_path):
 @pytest.fixture(params=[0, 2], ids=["inline", "workers"])
 def workers(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def demo_data(tmp_path_factory):
+    record(root := tmp_path_factory.mktemp("demo"))
+    return root

@@ -104,7 +104,7 @@ class _Path:
 
 
 def _container_if_possible(tree: dict[Any, Any]) -> Mapping[Any, Any]:
-    """Like `Container(tree)`, but tuples stay tuples, and keys that are no chains stay in a dict."""
+    """Like `Container(tree)`, but tuples stay tuples. Keys that are no chains keep it a dict."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         if not isinstance(key, str) or "" in key.split("/") or isinstance(value, dict):

@@ -220,10 +220,12 @@ def test_neither_the_caller_nor_the_workers_import_torch(data):
         import sys
         from dataloader import SeqDataLoader
 
-        loader = SeqDataLoader(sys.argv[1], 2, transform=lambda w, _: {"has": "torch" in sys.modules})
-        print(any(batch.has.any() for batch in loader), "torch" in sys.modules)
+        def in_workers():
+            look = lambda *_: {"has": "torch" in sys.modules}
+            return any(batch.has.any() for batch in SeqDataLoader(sys.argv[1], 2, transform=look))
+
+        print(in_workers(), "torch" in sys.modules)
         import torch
-        loader = SeqDataLoader(sys.argv[1], 2, transform=lambda w, _: {"has": "torch" in sys.modules})
-        print(any(batch.has.any() for batch in loader))
+        print(in_workers())
     """
     assert run_python(code, data).split() == ["False"] * 3

@@ -151,7 +151,8 @@ def stuck_script():
     with python(STUCK, start_new_session=True, **default_sigint) as process:
         words = []
         while words.count("stuck") < 2 or len(words) < 4:
-            assert (line := process.stdout.readline())
+            line = process.stdout.readline()
+            assert line, process.stderr.read()
             words += line.replace("stuck", " stuck ").split()
         yield process, [int(word) for word in words if word != "stuck"]
         process.kill()

@@ -73,7 +73,7 @@ def test_shared_memory_is_the_cache_and_the_batches_in_flight_and_not_in_dev_shm
 @on_linux
 def test_a_kept_batch_does_not_keep_the_cache():
     with large(1) as loader:
-        kept = list(loader)[0]
+        *_, kept = loader
         file = os.dup(loader._pipeline._arena.descriptor)
     assert os.fstat(file).st_blocks * 512 < 1 << 20 and kept.obs.rgb[..., 2].all()
     os.close(file)

@@ -1,0 +1,32 @@
+import re
+
+from tests.support import run_script, torchrun
+
+
+def assert_loss_falls(output):
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
+    assert len(losses) == 4 and losses[-1] < 0.8 * losses[0], output
+
+
+def test_plain_loop(demo_data):
+    assert_loss_falls(run_script("examples/plain_loop.py", demo_data))
+
+
+def test_ddp(demo_data):
+    output = torchrun("examples/ddp.py", demo_data)
+    assert_loss_falls(output)
+    assert "on 45 windows" in output  # an odd number, so one repeat was left out
+
+
+def test_jax(demo_data):
+    assert_loss_falls(run_script("examples/jax_loop.py", demo_data))
+
+
+def test_lightning_resumes_to_the_same_weights(demo_data, tmp_path):
+    def train(folder, steps):
+        output = run_script("examples/lightning_resume.py", demo_data, tmp_path / folder, steps)
+        return output.splitlines()[-1]
+
+    # An epoch has 23 steps: stop at the end of one, and in the middle of the next.
+    stops = [train("stopped", steps) for steps in (23, 30, 50)]
+    assert stops[-1] == train("whole", 50) and stops[-1].startswith("step 50")
