@@ -45,8 +45,7 @@ class Container(MutableMapping[str, Any]):
     def _from_leaves(cls, flat: Mapping[str, Any]) -> Container:
         """The inverse of `flatten`; the leaves stay exactly as they are."""
         container = cls()
-        for chain, leaf in flat.items():
-            container._insert(chain, leaf)
+        container.__setstate__(flat)
         return container
 
     def _insert(self, chain: str, leaf: Any) -> None:
@@ -90,8 +89,15 @@ class Container(MutableMapping[str, Any]):
             is_branch = isinstance(value, Mapping)
             items[name] = Container(value) if is_branch else leaves.as_leaf(value, index)
             return
-        for target, source in _align([self, value], "assign").values():
+        for chain, (target, source) in _align([self, value], "assign").items():
+            if isinstance(target, np.ndarray) and target.dtype.kind == "U":  # or it would be cut
+                width = np.result_type(target, np.asarray(source, str))
+                self[chain] = target = target.astype(width, copy=False)
             target[index] = source
+
+    def __getitems__(self, _: Any) -> Any:
+        """Torch's DataLoader asks for rows this way, having taken `len` for their number."""
+        raise TypeError("len() of a Container counts keys, not rows; use Dataset.from_container")
 
     def __delitem__(self, chain: str) -> None:
         if chain not in self:
@@ -130,7 +136,11 @@ class Container(MutableMapping[str, Any]):
         return ours.keys() == theirs.keys() and all(leaves.equal(ours[k], theirs[k]) for k in ours)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Container._from_leaves, (self.flatten(),)
+        return Container, (), self.flatten()
+
+    def __setstate__(self, flat: Mapping[str, Any]) -> None:
+        for chain, leaf in flat.items():
+            self._insert(chain, leaf)
 
     def __repr__(self) -> str:
         return "\n".join(["Container(", *self._lines("  "), ")"]) if self else "Container()"
@@ -215,9 +225,11 @@ class Container(MutableMapping[str, Any]):
             raise ValueError(f"size must list counts that add up to the {rows} rows, got {size}")
         return [self[a:b] for a, b in itertools.pairwise([0, *np.cumsum(sizes).tolist()])]
 
-    def to(self, device: Any) -> Container:
+    def to(self, device: Any, non_blocking: bool = False) -> Container:
         """Tensors on a torch device, or NumPy arrays for `None`. Text stays NumPy."""
-        return self._map_named(lambda chain, leaf: leaves.to_device(leaf, device, chain))
+        return self._map_named(
+            lambda chain, leaf: leaves.to_device(leaf, device, chain, non_blocking)
+        )
 
     def scatter(self, devices: Sequence[Any]) -> list[Container]:
         """The rows split in order among `devices`, as evenly as they go."""
@@ -263,4 +275,4 @@ def _align(containers: Sequence[Any], verb: str) -> dict[str, list[Any]]:
 
 
 # Torch's tools must know Container whichever of the two was imported first.
-when_imported("torch", lambda: leaves.torch_bridge().register(Container))
+when_imported("torch", lambda: leaves.torch_bridge().register(Container, _align))

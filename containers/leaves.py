@@ -45,9 +45,13 @@ def as_numpy(leaf: Any) -> Any:
     return leaf.numpy(force=True) if is_tensor(leaf) else leaf
 
 
-def to_device(leaf: Any, device: Any, chain: str) -> Any:
+def to_device(leaf: Any, device: Any, chain: str, non_blocking: bool = False) -> Any:
     try:
-        return as_numpy(leaf) if device is None else torch_bridge().to_tensor(leaf, device)
+        return (
+            as_numpy(leaf)
+            if device is None
+            else torch_bridge().to_tensor(leaf, device, non_blocking)
+        )
     except TypeError as error:
         add_context(error, f"key {chain!r}")
         raise
@@ -61,8 +65,10 @@ def row_count(leaf: Any) -> int | None:
 def take(leaf: Any, index: Any, chain: str) -> Any:
     if not hasattr(leaf, "shape"):
         raise IndexError(f"cannot index {chain!r}: it is the single value {leaf!r:.40}")
+    if not is_tensor(leaf):
+        index = tuple(map(as_numpy, index)) if isinstance(index, tuple) else as_numpy(index)
     try:
-        return leaf[index if is_tensor(leaf) else as_numpy(index)]
+        return leaf[index]
     except IndexError as error:
         add_context(error, f"key {chain!r}, {describe(leaf)}")
         raise

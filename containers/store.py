@@ -53,6 +53,9 @@ class FormatStore(Store):
     def decodes(self, keys: Collection[str]) -> int:
         """How many files are decoded to read `keys` of one frame."""
 
+    def match(self, patterns: Patterns, argument: str) -> list[str]:
+        return match(patterns, self.schema, argument)
+
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         """Frames whose `keys` are known to be unreadable without trying."""
         return iter(())
@@ -64,7 +67,7 @@ class FormatStore(Store):
         if isinstance(frames, slice):
             frames = np.arange(*frames.indices(total))
         frames = arguments.positions("frames", frames, total)
-        chains = self.schema if keys is None else match(keys, self.schema, "keys")
+        chains = self.schema if keys is None else self.match(keys, "keys")
         fields = {key: self.schema[key] for key in chains}
         arrays = allocate(fields, len(frames))
         for key, target in Container(out or {}).flatten().items():

@@ -1,12 +1,14 @@
 """The one module of `containers` that imports torch. It is loaded only once torch is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+from containers.errors import add_context
 
 
 def usable_device(name: Any) -> torch.device:
@@ -35,8 +37,8 @@ def to_tensor(leaf: Any, device: Any, non_blocking: bool = False) -> Any:
     return leaf.to(device, non_blocking=non_blocking)
 
 
-def register(container_type: Any) -> None:
-    """Teach torch's pytree tools and its collate function about Container."""
+def register(container_type: Any, align: Callable[..., dict[str, list[Any]]]) -> None:
+    """Teach torch's pytree tools, its collate function and `torch.load` about Container."""
 
     def flatten(container: Any) -> tuple[list[Any], list[str]]:
         flat = container.flatten()
@@ -47,13 +49,18 @@ def register(container_type: Any) -> None:
         return [(_pytree.MappingKey(chain), leaf) for chain, leaf in flat.items()], list(flat)
 
     def collate_containers(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-        def join(parts: list[Any]) -> Any:
-            if isinstance(parts[0], str | np.ndarray) and np.asarray(parts[0]).dtype.kind in "UTO":
-                return np.stack(parts)  # torch refuses arrays of text
-            return collate(parts, collate_fn_map=collate_fn_map)
+        def join(chain: str, parts: list[Any]) -> Any:
+            try:
+                first = parts[0]
+                if isinstance(first, str | np.ndarray) and np.asarray(first).dtype.kind in "UTO":
+                    return np.stack(parts)  # torch refuses arrays of text
+                return collate(parts, collate_fn_map=collate_fn_map)
+            except (RuntimeError, TypeError, ValueError) as error:
+                add_context(error, f"key {chain!r}")
+                raise
 
-        chains = batch[0].flatten()
-        return container_type._from_leaves({c: join([item[c] for item in batch]) for c in chains})
+        columns = align(batch, "collate")
+        return container_type._from_leaves({key: join(key, columns[key]) for key in columns})
 
     _pytree.register_pytree_node(
         container_type,
@@ -63,3 +70,4 @@ def register(container_type: Any) -> None:
         flatten_with_keys_fn=flatten_with_keys,
     )
     default_collate_fn_map[container_type] = collate_containers
+    torch.serialization.add_safe_globals([container_type])

@@ -5,13 +5,14 @@ EXIF orientation is never applied: depth, masks and intrinsics refer to the stor
 
 import io
 import logging
+import re
 import struct
 
 import imagecodecs
 import numpy as np
 import simplejpeg
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".pgm", ".ppm")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_PALETTE = 3
@@ -32,6 +33,8 @@ def decode(data: bytes, out: np.ndarray | None = None) -> np.ndarray:
 
 
 def has_palette(data: bytes) -> bool:
+    if data.startswith(b"BM"):
+        return data[28] <= 8  # bits per pixel
     return data.startswith(_PNG_SIGNATURE) and data[25] == _PNG_PALETTE
 
 
@@ -52,8 +55,15 @@ def _decode_jpeg(data: bytes, out: np.ndarray | None) -> np.ndarray:
         return _decode_with_pillow(data)
     grey = colours == "Gray"
     out = _target(out, (height, width) if grey else (height, width, 3), np.uint8)
-    # Strict, because libjpeg otherwise paints a damaged file grey and carries on.
-    simplejpeg.decode_jpeg(data, "GRAY" if grey else "RGB", buffer=out, strict=True)
+    space = "GRAY" if grey else "RGB"
+    try:  # strictly, because libjpeg otherwise paints a damaged file grey and carries on
+        simplejpeg.decode_jpeg(data, space, buffer=out, strict=True)
+    except ValueError as error:
+        # Webcams pad their frames with zeros before the end marker.
+        extra = re.search(r"(\d+) extraneous bytes before marker 0xd9", str(error))
+        if not (extra and bytes(int(extra[1])) + b"\xff\xd9" in data):
+            raise
+        simplejpeg.decode_jpeg(data, space, buffer=out, strict=False)
     return out
 
 
@@ -86,13 +96,8 @@ def _decode_with_pillow(data: bytes) -> np.ndarray:
     from PIL import Image, UnidentifiedImageError
 
     try:
-        with Image.open(
-            io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM"]
-        ) as image:
-            if image.format == "TIFF":  # Pillow would rotate it, and cut 16-bit colour to 8
-                return np.asarray(imagecodecs.tiff_decode(data))
+        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "WEBP"]) as image:
             mode = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB"}.get(image.mode)
-            pixels = np.array(image.convert(mode) if mode else image)
-            return pixels.astype(np.uint16) if image.mode == "I" else pixels
+            return np.array(image.convert(mode) if mode else image)
     except UnidentifiedImageError:
-        raise ValueError("it is truncated or not an image") from None
+        raise ValueError("it is truncated, or no JPEG, PNG, BMP or WebP image") from None

@@ -21,6 +21,8 @@ def decode_leaves(data: bytes) -> dict[str, Any]:
 
 
 def _parse(data: bytes) -> Any:
+    if not data:
+        raise ValueError("is empty")
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError:
@@ -36,6 +38,10 @@ def _parse(data: bytes) -> Any:
 def _flatten(tree: dict[Any, Any], prefix: str, leaves: dict[str, Any]) -> None:
     for name, value in tree.items():
         chain = f"{prefix}{name}"
+        if chain[:1] in "/" or chain[-1] == "/" or "//" in chain:  # as in ROS topics
+            chain = prefix + "/".join(filter(None, name.split("/")))
+            if chain == prefix:
+                raise ValueError(f"has the key {name!r}, which has no name")
         if type(value) is list and value and type(value[0]) is dict:
             value = dict(enumerate(value))
         if type(value) is dict:
@@ -56,7 +62,7 @@ def to_array(value: Any) -> np.ndarray:
     if list in types:
         raise ValueError("is ragged: its rows differ in length")
     if type(None) in types:
-        raise ValueError("holds null (a missing number can be written as NaN)")
+        raise ValueError('holds null (write NaN for a missing number, or "" for missing text)')
     if types == {str}:
         return cells
     if not types <= {bool, int, float}:

@@ -170,3 +170,15 @@ def test_the_pytree_is_registered_whichever_is_imported_first(early):
         print(tree_leaves(c))
     """
     assert run_python(code) == "[1, 2]"
+
+
+def test_nothing_is_lost_to_narrow_text_or_to_torchs_tools(c, tmp_path):
+    c[1] = c[0].merge({"task": "a much longer task"})
+    assert c.task[1] == "a much longer task"
+    assert c.obs.cam[torch.tensor([1]), :].rgb.shape == (1, 2, 3)
+    with pytest.raises(ValueError, match="has 'task'"):
+        default_collate([c.prune("task"), c])
+    with pytest.raises(TypeError, match="Dataset.from_container"):
+        list(torch.utils.data.DataLoader(c))
+    torch.save(c.obs.to("cpu", non_blocking=True), tmp_path / "c.pt")
+    assert torch.load(tmp_path / "c.pt", weights_only=True) == c.obs

@@ -65,6 +65,17 @@ def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], list[
             f"{folder} mixes names like {first!r} and {second!r}. Move the strays away, or pass "
             "open_store(name_template=...), such as '{sequence}_{frame}.json'"
         )
+    is_plain = {"".join(around) for around in examples} <= {"_", "-"}
+    if (
+        len(names) > 1
+        and not is_plain
+        and len({each[0] for each in numbers if each[1:]}) == len(names)
+    ):
+        raise DataError(
+            f"by their last two numbers, names like {min(names)!r} in {folder} would each be a "
+            "sequence of one frame. Say which number is which with open_store(name_template=...), "
+            "such as 'frame{frame}_cam0.json'"
+        )
     return names, numbers
 
 

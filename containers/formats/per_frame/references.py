@@ -85,7 +85,12 @@ class References:
         self, key: str, data: bytes, decoder: str | None, out: np.ndarray | None
     ) -> np.ndarray:
         pixels = image.decode(data, out)
-        is_depth = decoder is None and "depth" in key.lower()
+        is_depth = decoder is None and "depth" in key.lower() and pixels.shape[2:] != (3,)
+        if is_depth and depth.is_packed(pixels) and pixels[..., 3].min() == 255:
+            raise ValueError(
+                "its key suggests float depth, but it is an opaque picture. Pass "
+                f"open_store(decoders={{{key!r}: 'image'}})"
+            )
         if decoder == "float_depth" or (is_depth and depth.is_packed(pixels)):
             return depth.unpack(pixels)
         if is_depth or not (self.bgr or self.repeat_grey or self.float_images):

@@ -1,6 +1,7 @@
 """The store over a folder of per-frame containers."""
 
 import math
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from copy import copy
 from pathlib import Path
@@ -10,21 +11,19 @@ import numpy as np
 
 from containers import arguments, keys
 from containers.codecs import array_file
-from containers.errors import DataError
+from containers.errors import DataError, UnknownKeyError
+from containers.formats.per_frame.file_keys import Contents, probe
 from containers.formats.per_frame.listing import list_frames
 from containers.formats.per_frame.references import NAMED_DECODERS, Decoder, References
 from containers.formats.per_frame.tables import REMEDY, IndexedTable, Table
-from containers.schema import TEXT, Arrays, Field, allocate, cast, field_of
+from containers.schema import TEXT, Arrays, Field, allocate, byte_size, cast, field_of
 from containers.store import FormatStore
-
-_SAMPLES = 8  # frames looked at to learn what a key's strings name
 
 
 class _FileLeaf(NamedTuple):
     column: str  # the key in the container, whose strings name the files
     chain: str  # the leaf within each file
     stored: Field
-    example: str
 
 
 class _Schema(Mapping[str, Field]):
@@ -92,6 +91,8 @@ class PerFrameStore(FormatStore):
         )
         self.schema = _Schema()
         self._file_leaves: dict[str, _FileLeaf] = {}
+        self._contents: dict[str, Contents] = {}
+        self._has_warned: set[str] = set()
         as_text = [pattern for pattern, dtype in dtypes.items() if dtype == TEXT]
         for column in self._table.fields:
             self._add_column(column, any(keys.matching(each, [column]) for each in as_text))
@@ -104,77 +105,51 @@ class PerFrameStore(FormatStore):
 
     def _is_wrapped(self, wrapped: bool | None) -> bool:
         """Ivy Builder puts two axes of size 1, batch and time, around every number."""
-        count = self.lengths.sum()
-        numeric = {
-            key: field.shape
+        votes = [
+            field.shape[:2] == (1, 1)
             for key, field in self._table.fields.items()
-            if field.dtype != TEXT and len(self._table.faults(key)) < count
-        }
-        bare = [key for key, shape in numeric.items() if shape[:2] != (1, 1)]
-        if wrapped and bare:
-            raise ValueError(
-                f"wrapped=True, but {bare[0]!r} has shape {list(numeric[bare[0]])}, which does "
-                "not start with two axes of size 1"
-            )
-        return bool(numeric) and not bare if wrapped is None else wrapped
+            if byte_size(field) and not self._table.is_rare(key)
+        ]
+        return bool(votes) and all(votes) if wrapped is None else wrapped
 
     def _add_column(self, column: str, is_text: bool) -> None:
         field = self._table.fields[column]
         if self._references.wrapped and field.shape[:2] == (1, 1):
             field = Field(field.shape[2:], field.dtype)
-        names = self._sample_names(column) if field.dtype == TEXT and not is_text else []
-        if not (column in self._references.by_key or any(map(self._references.names_file, names))):
-            self.schema.entries[column] = field
-            return
         try:
-            example, stored = self._probe(column, names)
+            may_name_files = field.dtype == TEXT and not is_text
+            contents = probe(self._table, self._references, column) if may_name_files else None
+        except Warning:  # raised on the user's request
+            raise
         except Exception as error:
             self.schema.entries[column] = _plain_copy(error)
             return
-        for chain, leaf in stored.items():
+        if contents is None:
+            self.schema.entries[column] = field
+            return
+        self._contents[column] = contents
+        for chain, leaf in contents.fields.items():
             key = f"{column}/{chain}" if chain else column
             self.schema.entries[key] = Field(field.shape + leaf.shape, leaf.dtype)
-            self._file_leaves[key] = _FileLeaf(column, chain, leaf, example)
-
-    def _sample_names(self, column: str) -> list[str]:
-        names: list[str] = []
-        spread = np.linspace(0, self.lengths.sum() - 1, _SAMPLES).astype(np.int64)
-        for frame in dict.fromkeys(spread.tolist()):
-            try:
-                names += self._names(np.array([frame]), [column])[column].ravel()[:1].tolist()
-            except DataError:
-                continue
-        return names
-
-    def _probe(self, column: str, names: list[str]) -> tuple[str, dict[str, Field]]:
-        """Decode files until two agree, so that one bad file does not define the schema."""
-        seen: dict[str, dict[str, Field]] = {}
-        errors = []
-        for name in names:
-            try:
-                arrays = self._references.decode(column, name)
-            except Exception as error:
-                errors.append(error)
-                continue
-            fields = {chain: field_of(array) for chain, array in arrays.items()}
-            if fields in seen.values():
-                return self._references.path(name), fields
-            seen[self._references.path(name)] = fields
-        if not seen:
-            raise errors[0] if errors else DataError(f"{column!r} names no file in any frame")
-        return next(iter(seen.items()))
+            self._file_leaves[key] = _FileLeaf(column, chain, leaf)
 
     def _apply_dtypes(self, dtypes: Mapping[str, np.dtype]) -> None:
-        for key, dtype in keys.assign(dtypes, self.schema, "dtypes").items():
+        self._converted = keys.assign(dtypes, self.schema, "dtypes")
+        for key, dtype in self._converted.items():
             if isinstance(field := self.schema.entries[key], Field):
                 if (dtype == TEXT) != (field.dtype == TEXT):
                     raise ValueError(f"dtypes: {key!r} is {field}; text and numbers do not convert")
                 self.schema.entries[key] = Field(field.shape, dtype)
 
-    def _names(self, frames: np.ndarray, columns: Collection[str]) -> Arrays:
-        names = allocate({column: self._table.fields[column] for column in columns}, len(frames))
-        self._table.read_into(frames, names)
-        return names
+    def match(self, patterns: keys.Patterns, argument: str) -> list[str]:
+        patterns = [patterns] if isinstance(patterns, str) else patterns
+        try:
+            return super().match(patterns, argument)
+        except UnknownKeyError:  # it may lie inside files that could not be read
+            for pattern in patterns:
+                for prefix in keys.prefixes(pattern):
+                    self.schema.get(prefix)
+            raise
 
     def read_into(self, frames: np.ndarray, out: Arrays) -> None:
         values: Arrays = {}
@@ -195,17 +170,23 @@ class PerFrameStore(FormatStore):
 
     def _decode(self, column: str, name: str, targets: Arrays) -> None:
         arrays = self._references.decode(column, name, targets.get(column))
+        expected, example = self._contents[column]
+        if len(arrays) > len(expected) and column not in self._has_warned:
+            self._has_warned.add(column)
+            warnings.warn(
+                f"{self._references.path(name)} has {min(arrays.keys() - expected.keys())!r}, "
+                f"which is left out because {example} lacks it",
+                stacklevel=2,
+            )
         for key, target in targets.items():
-            _, chain, stored, example = self._file_leaves[key]
-            array = arrays.get(chain)
+            _, chain, stored = self._file_leaves[key]
             try:
-                if array is None:
+                if (array := arrays.get(chain)) is None:
                     raise ValueError(f"it is missing, though {example} has it")
-                is_same = array.shape == stored.shape and array.dtype == stored.dtype
-                if not is_same and field_of(array) != stored:
+                converts = key in self._converted and array.dtype.kind in "biuf"
+                if field_of(array) != stored and not (converts and array.shape == stored.shape):
                     raise ValueError(f"it is {field_of(array)}, but {stored} in {example}")
                 if array is not target:
-                    converts = target.dtype not in (stored.dtype, object)
                     target[...] = cast(array, target.dtype) if converts else array
             except ValueError as error:
                 path = self._references.path(name)

@@ -1,5 +1,6 @@
 """The values in a folder's containers: from the index, or parsed on access."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -28,6 +29,7 @@ class Table:
         self._names = np.array(listing.names)  # an array reaches workers by mapping
         self._dtypes = dtypes
         self._describe(listing)
+        self._settle_clashes()
         self._chosen = self._chosen_dtypes(self.fields)
         if not self.fields:
             self._leaves(0)
@@ -36,6 +38,27 @@ class Table:
     def _describe(self, listing: Listing) -> None:
         columns = self._columns(parse(self.folder, listing.names[:1]), 1)
         self.fields = {key: column.field for key, column in columns.items()}
+
+    def _settle_clashes(self) -> None:
+        """Where a key is an object in some frames and a leaf (such as null) in others, most win."""
+        for branch in {prefix for key in self.fields for prefix in keys.prefixes(key)[:-1]}:
+            if branch in self.fields and not self.is_rare(branch):
+                below = [key for key in self.fields if key.startswith(f"{branch}/")]
+                if common := [key for key in below if not self.is_rare(key)]:
+                    raise DataError(
+                        f"{self.folder}/{self._sound_example(common[0])} has {common[0]!r}, but "
+                        f"{branch!r} is a value in {self._sound_example(branch)}. Rename one"
+                    )
+                self.fields = {key: self.fields[key] for key in self.fields if key not in below}
+            else:
+                self.fields.pop(branch, None)
+
+    def is_rare(self, key: str) -> bool:
+        return len(self.faults(key)) > len(self._names) / 2
+
+    def frames_with_text(self, key: str) -> np.ndarray:
+        """All frames that may have a string under `key` that is not empty."""
+        return np.arange(len(self._names))
 
     def _chosen_dtypes(self, chains: Iterable[str]) -> dict[str, np.dtype]:
         """Patterns that match nothing here may still match a key inside an array file."""
@@ -78,6 +101,13 @@ class Table:
 
     def _fit(self, frame: int, leaves: dict[str, Any], key: str) -> np.ndarray:
         field = self.fields[key]
+        if key not in leaves and self.is_rare(key):
+            count = len(self._names)
+            raise DataError(
+                f"{self.path(frame)} lacks {key!r}, as most frames do: only "
+                f"{count - len(self.faults(key))} of {count} have a value for it, such as "
+                f"{self._sound_example(key)}. Leave the key out with exclude="
+            )
         try:
             if key not in leaves:
                 raise ValueError(f"is missing, though {self._sound_example(key)} has it")
@@ -115,6 +145,10 @@ class IndexedTable(Table):
 
     def faults(self, key: str) -> np.ndarray:
         return self._index[key].arrays["faults"]
+
+    def frames_with_text(self, key: str) -> np.ndarray:
+        edges = self._index[key].arrays["edges"]
+        return np.flatnonzero(np.diff(edges[:: math.prod(self.fields[key].shape)]))
 
     def read_into(self, frames: np.ndarray, out: Arrays) -> None:
         for key, target in out.items():

@@ -19,7 +19,7 @@ def encoded(picture, format, **options):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "WEBP"])
 def test_red_stays_red(format):
     np.testing.assert_allclose(image.decode(encoded(RED, format)), RED, atol=3)
 
@@ -34,10 +34,9 @@ def test_it_decodes_in_place_what_pillow_gives(format, pixels):
     assert image.decode(data, larger).shape == pixels.shape and not larger.any()
 
 
-@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
-def test_16_bits_survive(format):
+def test_16_bits_survive():
     values = np.array([[0, 255, 256, 65535]], np.uint16)
-    result = image.decode(encoded(values, format))
+    result = image.decode(encoded(values, "PNG"))
     assert result.dtype == np.uint16 and result.tolist() == values.tolist()
 
 
@@ -48,7 +47,7 @@ def test_a_palette_gives_indices_and_transparency_adds_no_channel():
     assert image.decode(encoded(RED, "PNG", transparency=(255, 0, 0))).shape == RED.shape
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
 def test_exif_orientation_is_never_applied(format):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -88,3 +87,12 @@ def test_jpeg_specimens_equal_pillow(specimens):
         reference = Image.open(file)
         reference = reference.convert("RGB") if reference.mode == "CMYK" else reference
         np.testing.assert_array_equal(image.decode(file.read_bytes()), reference, err_msg=file.name)
+
+
+def test_zero_padding_in_a_jpeg_is_no_damage_but_other_bytes_are():
+    data = encoded(NOISE, "JPEG")
+    np.testing.assert_array_equal(
+        image.decode(data[:-2] + bytes(20) + data[-2:]), image.decode(data)
+    )
+    with pytest.raises(ValueError, match="extraneous"):
+        image.decode(data[:-2] + b"x" * 20 + data[-2:])

@@ -98,8 +98,8 @@ def test_wrapping_axes_are_stripped_only_if_all_numbers_have_them(tmp_path, inde
     assert shapes(wrapped) == [(3,), (), ()]
     assert shapes(wrapped, wrapped=False) == [(1, 1, 3), (1, 1), ()]
     assert shapes(wrapped | {"bare": 1}) == [(1, 1, 3), (1, 1), (), ()]
-    with pytest.raises(ValueError, match="wrapped=True, but 'bare'"):
-        shapes(wrapped | {"bare": 1}, wrapped=True)
+    assert shapes(wrapped | {"bare": 1}, wrapped=True) == [(3,), (), (), ()]
+    assert shapes(wrapped | {"empty": []}) == [(3,), (), (), (0,)]
 
 
 @pytest.mark.parametrize(
@@ -306,3 +306,60 @@ def test_parsing_in_processes_gives_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(parsing, "_FILES_PER_PROCESS", (10, 20))
     monkeypatch.setattr(parsing, "parse", None)  # so that only children can have parsed
     assert read_all(write_frames(tmp_path, frames)) == Container.stack(frames)
+
+
+def test_a_number_that_is_part_of_a_word_is_not_taken_for_the_frame(tmp_path):
+    for frame in range(3):
+        (tmp_path / f"frame{frame}_cam0.json").write_text('{"x": 1}')
+    with pytest.raises(DataError, match="sequence of one frame.*name_template"):
+        open_store(tmp_path)
+    assert open_store(tmp_path, name_template="frame{frame}_cam0.json").lengths.tolist() == [3]
+
+
+@pytest.mark.parametrize("name", ["../arrays/gone", "cloud.ply"])
+def test_a_string_that_may_be_meant_as_a_file_is_text_with_a_warning(tmp_path, name):
+    (tmp_path / "cloud.ply").touch()
+    write_frames(tmp_path, [{"x": name}])
+    with pytest.warns(UserWarning, match=f"'x' is loaded as text.*{name}"):
+        assert read_all(tmp_path).x.tolist() == [name]
+    assert read_all(tmp_path, dtypes={"x": str}).x.tolist() == [name]
+
+
+def test_a_key_that_few_frames_have_is_still_decoded_and_blamed_on_those(tmp_path):
+    Image.new("L", (1, 1), 7).save(tmp_path / "mask.png")
+    frames = [{"a": [[1]]} | ({"mask": "mask.png", "n": 1} if n == 3 else {}) for n in range(50)]
+    store = open_store(write_frames(tmp_path, frames))
+    assert store.read([3]) == {"a": [1], "mask": [[[7]]], "n": [1]}
+    with pytest.raises(DataError, match="only 1 of 50.*000000_000003.json.*exclude="):
+        store.read([0])
+
+
+def test_keys_with_slashes_and_an_object_that_is_null_once(tmp_path):
+    store = open_store(write_frames(tmp_path, [{"/arm/": None}, *[{"/arm/": {"/q": 1}}] * 2]))
+    assert store.read([1, 2]) == {"arm/q": [1, 1]}
+    with pytest.raises(DataError, match="000000_000000.json: 'arm/q' is missing"):
+        store.read([0])
+    for frame, cause in [({"": 1}, "has no name"), ({"a": 1, "a/b": 2}, "'a' is a value")]:
+        with pytest.raises(DataError, match=f"000000_000000.json.*{cause}"):
+            open_store(write_frames(tmp_path / "other", [frame]))
+
+
+def test_array_files_that_differ_or_are_gone(tmp_path):
+    for frame, more in enumerate([{}, {}, {"a": 0.5, "b": 1}]):
+        np.savez(tmp_path / f"{frame}.npz", **({"a": 1} | more))
+    write_frames(tmp_path, [{"x": f"{frame}.npz", "y": "gone.h5"} for frame in range(3)])
+    store = open_store(tmp_path, dtypes={"x/a": "float32"})
+    with pytest.warns(UserWarning, match="2.npz has 'b', which is left out"):
+        assert store.read([0, 2], "x") == {"x/a": [1, 0.5]}
+    with pytest.raises(FileNotFoundError, match="gone.h5"):
+        store.read([0], "y/inside")
+
+
+def test_the_colour_stream_of_a_depth_camera_is_colour(tmp_path):
+    for mode in ("RGB", "RGBA"):
+        Image.new(mode, (1, 1), "red").save(tmp_path / f"{mode}.png")
+    write_frames(tmp_path, [{"depth_camera": {"a": "RGB.png", "b": "RGBA.png"}}])
+    with pytest.raises(DataError, match="opaque picture.*decoders="):
+        read_all(tmp_path)
+    frame = read_all(tmp_path, decoders={"*/b": "image"}, channel_order="bgr")[0, 0, 0]
+    assert frame.depth_camera == {"a": [0, 0, 255], "b": [0, 0, 255, 255]}

@@ -1,0 +1,68 @@
+"""Which keys of a data set name files, and what those files hold. Learnt from a few frames."""
+
+import os
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from containers.errors import DataError
+from containers.formats.per_frame.references import References
+from containers.formats.per_frame.tables import Table
+from containers.schema import Field, allocate, field_of
+
+_SAMPLES = 8
+
+
+class Contents(NamedTuple):
+    fields: dict[str, Field]  # by their chain within the file
+    example: str  # a file that has them
+
+
+def probe(table: Table, references: References, key: str) -> Contents | None:
+    """None if the key's strings are text. Raises if none of the sampled files can be read."""
+    names = _sample(table, key)
+    if key in references.by_key or any(map(references.names_file, names)):
+        return _decode_until_two_agree(references, key, names)
+    for name in names:
+        if name.startswith(("./", "../")) or os.path.isfile(references.path(name)):
+            warnings.warn(
+                f"{key!r} is loaded as text, since {references.path(name)} is missing or of no "
+                f"known kind. Restore it, or pass open_store decoders={{{key!r}: ...}} to decode "
+                f"it or dtypes={{{key!r}: str}} to say that it is text",
+                stacklevel=2,
+            )
+            break
+    return None
+
+
+def _sample(table: Table, key: str) -> list[str]:
+    frames, names = table.frames_with_text(key), []
+    spread = np.linspace(0, len(frames) - 1, min(_SAMPLES, len(frames))).astype(np.int64)
+    for frame in frames[spread]:
+        cells = allocate({key: table.fields[key]}, 1)
+        try:
+            table.read_into(np.array([frame]), cells)
+        except DataError:
+            continue
+        names.append(cells[key].flat[0])
+    return names
+
+
+def _decode_until_two_agree(references: References, key: str, names: list[str]) -> Contents:
+    """So that one bad file does not define the schema."""
+    seen: list[Contents] = []
+    errors = []
+    for name in names:
+        try:
+            arrays = references.decode(key, name)
+        except Exception as error:
+            errors.append(error)
+            continue
+        found = Contents({chain: field_of(a) for chain, a in arrays.items()}, references.path(name))
+        if any(found.fields == other.fields for other in seen):
+            return found
+        seen += [found] if arrays else []
+    if not seen:
+        raise errors[0] if errors else DataError(f"{key!r} names no file with arrays; exclude= it")
+    return seen[0]
