@@ -58,7 +58,7 @@ def turn(contender: str, root: Path, workload: Workload, effort: float) -> dict[
         times.append(time.perf_counter())
     waits = np.diff(times)[warm_up:]
     return {
-        "rate": count * BATCH / waits.sum(),
+        "rate": count * BATCH / float(waits.sum()),
         "wait_p99": float(np.quantile(waits, 0.99)),
         "memory": total_memory() - before,
     }

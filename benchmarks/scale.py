@@ -79,8 +79,8 @@ def _open_twice(frames: int) -> tuple[float, float]:
 def reopen(frames: int) -> Verdicts:
     (small_first, small), (first, large) = _open_twice(frames // 10), _open_twice(frames)
     yield (
-        f"reopen: {frames:,} files in {large:.2f} s (limit 3 s), {large / small:.1f}x a tenth of them "
-        f"(limit 15x); the first open took {first:.1f} s, {first / small_first:.1f}x a tenth",
+        f"reopen: {frames:,} files in {large:.2f} s (limit 3 s), {large / small:.1f}x a tenth of "
+        f"them (limit 15x); the first open took {first:.1f} s, {first / small_first:.1f}x a tenth",
         large < 3 and large / small < 15,
     )
 

@@ -14,7 +14,7 @@ from containers import SequenceIndexMap, Store, arguments, open_store
 from containers.formats.memory import MemoryStore
 from containers.formats.user import as_format_store
 from containers.index_map import Skips
-from containers.keys import Patterns, match
+from containers.keys import Patterns
 from dataloader import ranks
 from dataloader.graph.batch import Batch
 from dataloader.graph.cache import Cache
@@ -171,10 +171,11 @@ class Dataset:
     def shuffle(self, seed: int = 0, *, buffer_size: int | None = None) -> Dataset:
         """A new order each epoch: uniform, or from a pool of about `buffer_size` items."""
         seed = arguments.integer("seed", seed)
-        if buffer_size is None:
-            return Dataset(Shuffle(self._node, seed))
-        pool = arguments.integer("buffer_size", buffer_size, minimum=1)
-        return Dataset(PooledShuffle(self._node, seed, pool))
+        if buffer_size is not None:
+            pool = arguments.integer("buffer_size", buffer_size, minimum=1)
+            if (pooled := PooledShuffle(self._node, seed, pool)).is_smaller_than_data:
+                return Dataset(pooled)
+        return Dataset(Shuffle(self._node, seed))
 
     def shard(self, rank: int | None = None, world_size: int | None = None) -> Dataset:
         """Every `world_size`-th item from `rank` on. Shares may differ in length by one."""
@@ -216,8 +217,8 @@ def store_source(
     source: Any, keys: Patterns | None, exclude: Patterns | None, sequences: Any, skip: Skips | None
 ) -> StoreSource:
     store = as_format_store(open_store(source) if isinstance(source, str | os.PathLike) else source)
-    chosen = list(store.schema) if keys is None else match(keys, store.schema, "keys")
-    left = () if exclude is None else match(exclude, store.schema, "exclude")
+    chosen = list(store.schema) if keys is None else store.match(keys, "keys")
+    left = () if exclude is None else store.match(exclude, "exclude")
     if not (chosen := [key for key in chosen if key not in left]):
         raise ValueError(f"keys and exclude leave nothing of {', '.join(store.schema)}")
     return StoreSource(store, SequenceIndexMap(store.lengths, sequences, skip), chosen)

@@ -1,5 +1,6 @@
 """`framefeed demo`."""
 
+import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,6 +27,8 @@ def demo(keep: Path | None, seconds: float) -> None:
     with ExitStack() as stack:
         root = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="framefeed-")))
         record(root)
+        if not keep:  # so that the index goes with its data
+            os.environ["FRAMEFEED_CACHE"] = str(root / "index")
         loader = stack.enter_context(SeqDataLoader(root, batch_size=16, window_size=8))
         batch, figures = measure(loader, seconds)
     click.echo(f"A batch of 16 windows of 8 frames:\n{batch}\n{summary(figures)}")

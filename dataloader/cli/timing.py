@@ -6,13 +6,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from containers import Container
+from containers import Container, arguments
 from dataloader import SeqDataLoader
 from dataloader.runtime.budget import size_text
 
 
 def measure(loader: SeqDataLoader, seconds: float) -> tuple[Container, dict[str, Any]]:
     """The first batch, and figures for the `seconds` after it, over as many epochs as fit."""
+    seconds = arguments.positive_number("--seconds", seconds)
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
     started = time.perf_counter()
     first = next(batches)
@@ -27,7 +28,7 @@ def measure(loader: SeqDataLoader, seconds: float) -> tuple[Container, dict[str,
     return first, {
         "windows_per_second": windows / elapsed,
         "first_batch_seconds": ready - started,
-        "epochs": windows / loader.batch_size / len(loader),
+        "epochs": loader.stats()["batches"] / len(loader),
         "num_workers": loader.num_workers,
         **loader.stats(),
     }

@@ -1,8 +1,10 @@
 """Reading a graph without a loader: on demand, in the calling process."""
 
+import pickle
 import weakref
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from containers.machine import default_cache_size
@@ -10,21 +12,22 @@ from containers.schema import Arrays
 from dataloader.graph.cache import Cache
 from dataloader.graph.node import Node, Request
 from dataloader.graph.reader import Reader
-from dataloader.graph.trees import arrays_of, copy_arrays, write_row
+from dataloader.graph.trees import copy_arrays, write_row
 
 
 class _Kept:
     """A cache node's first items. With the order unknown, no other choice would be better."""
 
     def __init__(self, size: int | None) -> None:
-        self.items: dict[int, Any] = {}
+        self.pickles: dict[int, bytes] = {}
         self.room = default_cache_size() if size is None else size
 
     def offer(self, position: int, item: Any) -> None:
         if self.room > 0:
-            self.room -= sum(array.nbytes + 200 for array in arrays_of(item).values())
-        if self.room > 0:
-            self.items[position] = copy_arrays(item)
+            pickled = cloudpickle.dumps(item, protocol=5)
+            self.room -= len(pickled) + 100
+            if self.room >= 0:
+                self.pickles[position] = pickled
 
 
 _KEPT: weakref.WeakKeyDictionary[Cache, _Kept] = weakref.WeakKeyDictionary()
@@ -44,8 +47,11 @@ class LocalReader(Reader):
         if node not in _KEPT:
             _KEPT[node] = _Kept(node.size)
         kept, positions = _KEPT[node], request.positions.tolist()
-        missing = np.unique([p for p in positions if p not in kept.items]).tolist()
+        missing = np.unique([p for p in positions if p not in kept.pickles]).tolist()
         fresh = dict(zip(missing, self.items(node.child, Request.of(missing)), strict=True))
         for position, item in fresh.items():
             kept.offer(position, item)
-        return [copy_arrays(fresh[p] if p in fresh else kept.items[p]) for p in positions]
+        return [
+            copy_arrays(fresh[p]) if p in fresh else pickle.loads(kept.pickles[p])
+            for p in positions
+        ]

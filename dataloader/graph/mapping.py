@@ -1,7 +1,7 @@
 """Map: a user's function on every item."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from dataloader.graph.node import Node, Request
 from dataloader.graph.reader import Reader
 from dataloader.graph.seeding import seed_globals
 from dataloader.graph.selection import Shard
+from dataloader.graph.trees import copy_arrays
 from dataloader.graph.window import INFO
 
 
@@ -35,13 +36,15 @@ class Map(Node):
         return f"random map, seed {self.seed}" if self.random else None
 
     def items(self, request: Request, reader: Reader) -> list[Any]:
+        """Copies, since a function may return the same buffer every time."""
+        return [copy_arrays(item) for item in self.each(request, reader)]
+
+    def each(self, request: Request, reader: Reader) -> Iterator[Any]:
         positions = request.positions * self.world_size + self.rank
         keys = mix(self.seed, request.epochs, positions, self.number).tolist()
         stage = self.label()
-        return [
-            reader.call(self, request[at : at + 1], self._apply, item, keys[at], stage=stage)
-            for at, item in enumerate(reader.items(self.child, request))
-        ]
+        for at, item in enumerate(reader.each(self.child, request)):
+            yield reader.call(self, request[at : at + 1], self._apply, item, keys[at], stage=stage)
 
     def _apply(self, item: Any, key: int) -> Any:
         info = item.pop(INFO) if isinstance(item, Container) and INFO in item else None

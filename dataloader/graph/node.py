@@ -115,6 +115,10 @@ class Node:
                 items[row] = item
         return items
 
+    def each(self, request: Request, reader: Reader) -> Iterator[Any]:
+        """Like `items`, for a caller that is done with each item before it takes the next."""
+        return iter(reader.items(self, request))
+
     def run_lengths(self, close_gaps: bool) -> np.ndarray:
         """The lengths of the stretches of consecutive frames, which no window may leave."""
         raise ValueError(

@@ -3,8 +3,9 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain
 from typing import Any, TypeVar
 
 from containers.container import Container
@@ -40,22 +41,26 @@ class Reader:
             for row in range(len(request))
         ]
 
+    def each(self, node: Node, request: Request) -> Iterator[Any]:
+        return node.each(request, self)
+
     def write(self, node: Node, request: Request, fields: dict[str, Field], out: Arrays) -> None:
         """Put the items in their rows of `out`, by the shortest way."""
         if node.schema is not None:
             self.fill(node, request, out)
         else:
-            self._write_items(node, request, self.items(node, request), fields, out)
+            self._write_items(node, request, self.each(node, request), fields, out)
 
-    def stack(self, node: Node, request: Request, items: Sequence[Any]) -> Any:
+    def stack(self, node: Node, request: Request, items: Iterable[Any]) -> Any:
         """One item whose leaves have a new first axis. `items` answer `request` to `node`."""
-        layout = self.call(node, request[:1], Layout.of_item, items[0], stage="stack")
-        out = allocate(layout.fields, len(items))
-        self._write_items(node, request.into(), items, layout.fields, out)
+        first = next(rest := iter(items))
+        layout = self.call(node, request[:1], Layout.of_item, first, stage="stack")
+        out = allocate(layout.fields, len(request))
+        self._write_items(node, request.into(), chain([first], rest), layout.fields, out)
         return layout.build(out)
 
     def _write_items(
-        self, node: Node, request: Request, items: Sequence[Any], fields: Any, out: Arrays
+        self, node: Node, request: Request, items: Iterable[Any], fields: Any, out: Arrays
     ) -> None:
         for at, (row, item) in enumerate(zip(request.rows.tolist(), items, strict=True)):
             self.call(node, request[at : at + 1], write_row, item, fields, out, row, stage="stack")
@@ -80,8 +85,13 @@ def context(stage: str, node: Node, request: Request) -> str:
 
 def evaluate(read: Callable[[], T], keep_globals: bool) -> T:
     """Run `read`, whose users' functions get seeded global generators."""
-    with keeping_globals() if keep_globals else nullcontext():
-        had_torch = "torch" in sys.modules
+    torch = sys.modules.get("torch")
+    with ExitStack() as restore:
+        if keep_globals:
+            restore.enter_context(keeping_globals())
+            if torch and (threads := torch.get_num_threads()) > 1:
+                torch.set_num_threads(1)  # as in workers: the rounding of sums depends on it
+                restore.callback(torch.set_num_threads, threads)
         result = read()
-        # A function that imported torch itself drew from it unseeded, so read again.
-        return result if had_torch or "torch" not in sys.modules else read()
+    # A function that imported torch itself drew from it unseeded, so read again.
+    return result if torch or not sys.modules.get("torch") else evaluate(read, keep_globals)

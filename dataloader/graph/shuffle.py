@@ -38,6 +38,8 @@ class PooledShuffle(Shuffle):
     def __init__(self, child: Node, seed: int, buffer_size: int) -> None:
         super().__init__(child, seed)
         self.lanes = -(-buffer_size // (RUN * LANE_MULTIPLE)) * LANE_MULTIPLE
+        # Otherwise neighbouring lanes would share a run and read it in order.
+        self.is_smaller_than_data = self.lanes * RUN < self.size
 
     def label(self) -> str:
         return f"shuffle(seed={self.seed}, buffer_size={self.lanes * RUN})"
@@ -55,5 +57,4 @@ class PooledShuffle(Shuffle):
         offset = start % RUN + permute(lane_start + step - start, end - start, mix(key, 1, start))
         whole = run < self.size // RUN  # the short run stays last; the phase moves it about
         run[whole] = permute(run[whole], self.size // RUN, mix(key[whole], 2))
-        size = max(self.size, 1)
-        return request.at((run * RUN + offset + below(size, key, 3)) % size)
+        return request.at((run * RUN + offset + below(self.size, key, 3)) % self.size)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from containers import Container
-from containers.leaves import as_numpy
+from containers.leaves import as_numpy, is_tensor
 from containers.schema import Arrays, Field, field_of, finish_text, is_numeric
 
 
@@ -120,9 +120,19 @@ def copy_arrays(item: Any) -> Any:
     """An item that can be changed in place without harm to where it came from."""
 
     def copied(_: str, leaf: Any) -> Any:
-        if isinstance(leaf, np.ndarray):
-            return np.array(leaf)
-        return leaf.clone() if hasattr(leaf, "clone") else copy(leaf)
+        if is_array(leaf):
+            return leaf.clone() if is_tensor(leaf) else leaf.copy()
+        # Not a deep copy: an object may refer to a whole data set, or to an open file.
+        arrays = {k: v for k, v in getattr(leaf, "__dict__", {}).items() if is_array(v)}
+        if arrays:
+            leaf = copy(leaf)
+            vars(leaf).update(copy_arrays(arrays))
+        return leaf
+
+    def is_array(leaf: Any) -> bool:
+        """NumPy's and torch's, and Pillow's images."""
+        has_buffer = hasattr(type(leaf), "__array_interface__") and hasattr(leaf, "copy")
+        return has_buffer or is_tensor(leaf)
 
     return map_leaves(copied, item)
 

@@ -1,6 +1,6 @@
 """How a graph's items reach the training loop.
 
-    loader      epochs and saved state: which stream of steps an iterator gets
+    loader      gives each iterator a stream of steps, from the position that epochs says
     schedule    position -> the items of each step
     pipeline    steps -> jobs: plans the cache (cache/), leases slots, sends tasks
     pool        worker processes and their two pipes; replaces those that die

@@ -1,12 +1,16 @@
 """How a step's items get from workers into the parent: stacked in a slot, or one at a time."""
 
 import pickle
+from copy import deepcopy
 from typing import Any
 
+import numpy as np
+
+from containers.leaves import is_tensor
 from containers.schema import Arrays
 from dataloader.graph.node import Node
 from dataloader.graph.reader import Reader
-from dataloader.graph.trees import Layout, write_row
+from dataloader.graph.trees import Layout, map_leaves, write_row
 from dataloader.runtime.arena import table, table_size
 from dataloader.runtime.parcel import Packer, Parcel
 from dataloader.runtime.schedule import Step
@@ -68,7 +72,14 @@ class Passing:
     def result(self, lease: Lease, pieces: Pieces, rows: int) -> Any:
         [(_, content)] = pieces
         if isinstance(content, Parcel):
-            return content.open(lease.memory)
-        # Generously, since pages that are never written cost nothing.
-        self.slot_size = max(self.slot_size, 2 * Packer(content).size)
+            item = content.open(lease.memory)
+            return map_leaves(_without_hidden_views, item) if content.spans else item
+        if (size := Packer(content).size) > self.slot_size:
+            self.slot_size = size + size // 4
         return content
+
+
+def _without_hidden_views(_: str, leaf: Any) -> Any:
+    """Delivery looks after the arrays that it can see, but not those inside other objects."""
+    is_plain = is_tensor(leaf) or (type(leaf) is np.ndarray and not leaf.dtype.hasobject)
+    return leaf if is_plain else deepcopy(leaf)

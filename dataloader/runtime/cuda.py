@@ -35,15 +35,20 @@ class CudaDelivery(Delivery):
             self._copies.popleft()
 
         def send(_: str, leaf: Any) -> Any:
-            if not isinstance(host := to_tensor(leaf, "cpu"), torch.Tensor):
-                return host
-            # A copy from pageable memory would make the caller wait for the whole stream.
             in_slot = isinstance(leaf, np.ndarray) and np.may_share_memory(leaf, lease.memory)
+            if not isinstance(host := to_tensor(leaf, "cpu"), torch.Tensor):
+                return host.copy() if in_slot else host
+            # A copy from pageable memory would make the caller wait for the whole stream.
             if not (in_slot and lease.region in self._locked):
                 host = host.pin_memory()
             return to_tensor(host, self.device, non_blocking=True)
 
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+        # The batch may be started during validation, and handed out for training.
+        with (
+            torch.inference_mode(False),
+            torch.cuda.device(self.device),
+            torch.cuda.stream(self._stream),
+        ):
             self._lock(lease)
             batch = map_leaves(send, batch)
             copied = self._stream.record_event()

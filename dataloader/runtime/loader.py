@@ -1,4 +1,4 @@
-"""Loader: epochs, iterators and saved state around a pipeline."""
+"""Loader: iterators and saved state around a pipeline."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Self
 
 from containers import arguments, machine
 from dataloader.runtime import state
 from dataloader.runtime.delivery import Delivery, delivery_to
+from dataloader.runtime.epochs import Cursor, Epochs
 from dataloader.runtime.pipeline import Job, Pipeline, Stream
 from dataloader.runtime.schedule import Position, Schedule
 
@@ -41,20 +43,32 @@ class Loader:
             "timeout", float("inf") if timeout is None else timeout
         )
         self._schedule, self._facts, self._substitute_seed = schedule, facts, substitute_seed
+        self._device, self._is_closed = device, False
         self._delivery = delivery_to(device)
-        self._lock = threading.RLock()
-        self._is_closed = False
-        self._pipeline: Pipeline | None = None
-        self._owner = os.getpid()
-        self._streams: dict[Stream, weakref.ref[_Epoch]] = {}
         self._counts: Counter[str] = Counter()
         self._seconds: Counter[str] = Counter()
         self._waited = 0.0
-        # The saved state; the iterator that moves it; and whether the next iterator starts there.
-        self._position = Position(0, 0)
-        self._leader: object = None
-        self._is_unclaimed = True
-        self._was_loaded = False
+        self._stand_by(Position(0, 0))
+
+    def _stand_by(self, position: Position) -> None:
+        self._lock, self._owner = threading.RLock(), os.getpid()
+        self._epochs = Epochs(position)
+        self._pipeline: Pipeline | None = None
+        self._streams: dict[Stream, weakref.ref[Cursor]] = {}
+
+    def __getstate__(self) -> tuple[dict[str, Any], Position]:
+        """A copy has the arguments and the position, and starts workers of its own."""
+        running = ("_lock", "_epochs", "_pipeline", "_streams", "_finalizer", "_delivery")
+        return {k: v for k, v in vars(self).items() if k not in running}, self._epochs.saved
+
+    def __setstate__(self, pickled: tuple[dict[str, Any], Position]) -> None:
+        vars(self).update(pickled[0])
+        self._stand_by(pickled[1])
+
+    @cached_property
+    def _delivery(self) -> Delivery:
+        """Made late in a copy, which may lie unused in a worker."""
+        return delivery_to(self._device)
 
     def __len__(self) -> int:
         """The batches in a whole epoch."""
@@ -67,7 +81,8 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         self._check_open()
-        return _Epoch(self)
+        with self._lock:
+            return _Batches(self, self._epochs.new_cursor())
 
     def __enter__(self) -> Self:
         return self
@@ -75,26 +90,21 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> Any:
-        raise TypeError("a loader cannot be pickled or copied; save its state_dict() instead")
-
     def state_dict(self) -> dict[str, Any]:
         """Where the newest iterator stands, after the batches that it has handed out. JSON."""
-        return state.save(self._position, self._facts)
+        return state.save(self._epochs.saved, self._facts)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Have the newest iterator, or else the next one, continue from a saved state."""
         position = state.load(state_dict, self._facts, self._schedule.counted.length)
         with self._lock:
-            self._position, self._is_unclaimed, self._was_loaded = position, True, True
+            self._epochs.load(position)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iterator's epoch. A position loaded within that epoch is kept."""
         epoch = arguments.integer("epoch", epoch, minimum=0)
         with self._lock:
-            if not (self._is_unclaimed and self._position.epoch == epoch):
-                self._position, self._is_unclaimed = Position(epoch, 0), True
-                self._leader, self._was_loaded = None, False
+            self._epochs.set_epoch(epoch)
 
     def stats(self) -> dict[str, Any]:
         """Totals so far. Work done ahead is counted when its batch is handed out or given up."""
@@ -128,17 +138,17 @@ class Loader:
         if self._is_closed:
             raise RuntimeError("this loader is closed; make a new one")
 
-    def _next(self, iterator: _Epoch) -> Any:
+    def _next(self, cursor: Cursor) -> Any:
         with self._lock:
             self._check_open()
-            self._claim(iterator)
-            if iterator.position is None or self._schedule.count(iterator.position) == 0:
-                if iterator.position is not None:
-                    self._move(iterator, Position(iterator.position.epoch + 1, 0))
+            self._epochs.before_batch(cursor)
+            if cursor.position is None or self._schedule.count(cursor.position) == 0:
+                if cursor.position is not None:
+                    self._epochs.after_batch(cursor, Position(cursor.position.epoch + 1, 0))
                 raise StopIteration
             started = time.perf_counter()
             with self._running() as pipeline:
-                stream = self._stream_for(iterator, pipeline)
+                stream = self._stream_for(cursor, pipeline)
                 job = pipeline.take(stream)
                 self._counts += job.counts
                 self._stage(job, pipeline)
@@ -146,44 +156,28 @@ class Loader:
                     self._stage(stream.jobs[0], pipeline)
             self._waited += time.perf_counter() - started
             # After an error the iterator moves on, as torch's does, but the saved state stays.
-            iterator.position = job.step.after if job.step.after.offset else None
+            cursor.move(job.step.after)
             if job.errors:
                 raise job.errors.pop(min(job.errors))
             batch = self._hand_over(self._delivery.finish(job.staged), job)
             self._counts["batches"] += 1
-            self._move(iterator, job.step.after)
+            self._epochs.after_batch(cursor, job.step.after)
             return batch
 
-    def _claim(self, iterator: _Epoch) -> None:
-        """An iterator picks its position when first used, so an unused one costs no epoch."""
-        if iterator.has_begun and not (self._was_loaded and self._leader is iterator.token):
-            return
-        if not self._is_unclaimed:
-            self._position = Position(self._position.epoch + 1, 0)
-        iterator.has_begun, iterator.position = True, self._position
-        self._leader, self._is_unclaimed, self._was_loaded = iterator.token, False, False
-
-    def _move(self, iterator: _Epoch, position: Position) -> None:
-        iterator.position = position if position.offset else None
-        if self._leader is iterator.token:
-            self._position = position
-            if not position.offset:
-                self._leader, self._is_unclaimed = None, True
-
-    def _stream_for(self, iterator: _Epoch, pipeline: Pipeline) -> Stream:
+    def _stream_for(self, cursor: Cursor, pipeline: Pipeline) -> Stream:
         """Its own stream, one left over at the right position, or a new one."""
-        assert iterator.position is not None
+        assert cursor.position is not None
         chosen = None
         for stream, reference in list(self._streams.items()):
             owner = reference()
-            if owner is None or owner is iterator or owner.position is None:
-                if chosen is None and stream.position == iterator.position:
+            if owner is None or owner is cursor or owner.position is None:
+                if chosen is None and stream.position == cursor.position:
                     chosen = stream
                 else:
                     self._counts += pipeline.abandon(stream)
                     del self._streams[stream]
-        chosen = chosen or Stream(self._schedule, iterator.position)
-        self._streams[chosen] = weakref.ref(iterator)
+        chosen = chosen or Stream(self._schedule, cursor.position)
+        self._streams[chosen] = weakref.ref(cursor)
         return chosen
 
     def _stage(self, job: Job, pipeline: Pipeline) -> None:
@@ -228,15 +222,12 @@ def _shut_down(pipeline: Pipeline, delivery: Delivery, owner: int) -> None:
             pipeline.close()
 
 
-class _Epoch:
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-        self.token = object()
-        self.has_begun = False
-        self.position: Position | None = None  # of its next batch; None once it has ended
+class _Batches:
+    def __init__(self, loader: Loader, cursor: Cursor) -> None:
+        self._loader, self._cursor = loader, cursor
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        return self._loader._next(self)
+        return self._loader._next(self._cursor)

@@ -3,7 +3,9 @@
 import io
 import marshal
 import pickle
-from types import CodeType
+import sys
+from functools import cache
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -27,7 +29,25 @@ class _Pickler(cloudpickle.Pickler):
         # cloudpickle drops the file names of functions from scripts, which tracebacks need.
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
+        name = value.__module__ if isinstance(value, type | FunctionType) else ""
+        if name not in sys.modules or _is_importable(name.partition(".")[0]):
+            return super().reducer_override(value)
+        # Such as the script of a process that multiprocessing spawned, or a file loaded by path.
+        module = sys.modules[name]
+        if module.__name__ in cloudpickle.list_registry_pickle_by_value():
+            return super().reducer_override(value)
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            return super().reducer_override(value)
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+@cache
+def _is_importable(name: str) -> bool:
+    """Whether a fresh interpreter with our path would find the module."""
+    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    return name == "__main__" or any(finder.find_spec(name, None) for finder in finders)
 
 
 class Packer:

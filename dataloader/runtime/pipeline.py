@@ -91,7 +91,7 @@ class Pipeline:
 
     def _check_memory(self) -> None:
         slot = self._assembly.slot_size or 0
-        check_memory(self.cache.capacity, slot, self._depth + 1, self.pool.size)
+        check_memory(self.cache.capacity - self.cache.used, slot, self._depth + 1, self.pool.size)
 
     def take(self, stream: Stream) -> Job:
         """Wait for the stream's next job."""
@@ -109,7 +109,11 @@ class Pipeline:
     def result(self, job: Job) -> Any:
         """The batch of a job that is done, as views of its slot."""
         assert job.lease is not None
-        return self._assembly.result(job.lease, job.pieces, len(job.step.request))
+        size = self._assembly.slot_size
+        batch = self._assembly.result(job.lease, job.pieces, len(job.step.request))
+        if self._assembly.slot_size != size:
+            self._check_memory()
+        return batch
 
     def advance(self, stream: Stream) -> None:
         """Send all the tasks that can be sent now."""
@@ -152,8 +156,8 @@ class Pipeline:
 
     def _filled(self, claim: Claim, rows: np.ndarray, reply: Reply) -> None:
         """An error is not raised here: reading the frame directly raises it for the right batch."""
-        claim.mark(rows, reply.value if reply.error is None else False)
-        if reply.error is None and not reply.value.all() and not self._has_warned_of_size:
+        claim.mark(rows, reply.error is None and reply.value.is_sound)
+        if reply.error is None and reply.value.outgrew_rows and not self._has_warned_of_size:
             self._has_warned_of_size = True
             warnings.warn(
                 "cache rows are as large as the first item, so larger items are not cached. "

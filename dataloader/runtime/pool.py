@@ -23,6 +23,7 @@ Answers = list[tuple[int, Reply]]
 _STRIKES = 3
 # For deaths between two samples, which are more often somebody else's doing.
 _STRIKES_WITHOUT_SAMPLE = 10
+_KILLS_WHILE_STARTING = 200
 _START_ALLOWANCE = 120.0  # seconds; a user's imports can be slow
 
 
@@ -89,16 +90,19 @@ class WorkerPool:
     def collect(self, wait: bool) -> Answers:
         """The answers that have come. With `wait`, at least one, or a TimeoutError."""
         answers = self._poll(0)
-        ticks, since = self._ticks(), time.monotonic()
+        ticks, idle, turn = self._ticks(), 0.0, min(self._timeout / 4, 0.5)
         while wait and not answers:
             if self._is_interrupted:
                 raise RuntimeError("the loader was closed while a batch was awaited")
             starting = {worker for worker in self._workers if not worker.has_started}
-            answers = self._poll(min(self._timeout / 4, 0.5))
+            started = time.monotonic()
+            answers = self._poll(turn)
+            # Capped, so that time during which the whole job was suspended does not count.
+            idle += min(time.monotonic() - started, 2 * turn)
             if ticks != (ticks := self._ticks()) or any(w.has_started for w in starting):
-                since = time.monotonic()
+                idle = 0
             limit = max(self._timeout, _START_ALLOWANCE) if starting else self._timeout
-            if not answers and time.monotonic() - since > limit:
+            if not answers and idle > limit:
                 raise self._timeout_error(limit)
         return answers
 
@@ -166,8 +170,9 @@ class WorkerPool:
         """Count a strike against what the worker was doing, and raise at the last one."""
         task, activity, limit = dead.heartbeat.task, dead.heartbeat.activity(), _STRIKES
         suspects: set[object]
-        if not dead.has_started and dead.process.returncode != -signal.SIGKILL:
+        if not dead.has_started:
             suspects = {dead.setup.heartbeat_region}
+            limit = _KILLS_WHILE_STARTING if dead.process.returncode == -signal.SIGKILL else limit
         elif task not in dead.owed:
             return
         elif activity:
@@ -199,8 +204,9 @@ class WorkerPool:
     def _timeout_error(self, limit: float) -> TimeoutError:
         busy = [worker for worker in self._workers if worker.owed] or self._workers
         stuck = min(busy, key=lambda worker: min(worker.owed.values(), default=())[:2])
+        deaths = f" ({self.restarts} workers have died)" if self.restarts else ""
         return TimeoutError(
-            f"no progress for {limit:g} s: worker {stuck.process.pid} is stuck "
+            f"no progress for {limit:g} s{deaths}: worker {stuck.process.pid} is stuck "
             f"{self._doing(stuck)}. If that is only slow, raise timeout=\n{stuck.current_stack()}"
         )
 

@@ -19,25 +19,44 @@ from dataloader.runtime.workspace import Lookup, Workspace
 _MOST_SUBSTITUTES = 20
 
 
+class Filled(NamedTuple):
+    is_sound: np.ndarray  # for each row
+    outgrew_rows: bool
+
+
 class Fill(NamedTuple):
-    """Decode frames into cache rows. Gives whether each row now holds its frame."""
+    """Decode frames into cache rows."""
 
     shelf: Shelf
     frames: np.ndarray
     rows: np.ndarray
 
-    def run(self, space: Workspace) -> np.ndarray:
-        cache, request = space.nodes[self.shelf.node], Request.of(self.frames).into(self.rows)
-        fits = np.ones(len(request), bool)
+    def run(self, space: Workspace) -> Filled:
+        return self._fill(space, Request.of(self.frames).into(self.rows))
+
+    def _fill(self, space: Workspace, request: Request) -> Filled:
+        try:
+            fits = self._write(space, request)
+            return Filled(fits, not fits.all())
+        except Exception:  # one bad frame must not cost the others their rows
+            if len(request) == 1:
+                return Filled(np.zeros(1, bool), False)
+        parts = [self._fill(space, request[at : at + 1]) for at in range(len(request))]
+        return Filled(
+            np.concatenate([p.is_sound for p in parts]), any(p.outgrew_rows for p in parts)
+        )
+
+    def _write(self, space: Workspace, request: Request) -> np.ndarray:
+        cache, fits = space.nodes[self.shelf.node], np.ones(len(request), bool)
         if self.shelf.keys:
             space.fill(cache.child, request, self.shelf.columns(space.arena, cache))
             return fits
         pickles = self.shelf.pickles(space.arena)
-        for at, item in enumerate(space.items(cache.child, request)):
+        for at, item in enumerate(space.each(cache.child, request)):
             data = dump_item(item)
             fits[at] = len(data) <= pickles.shape[1]
             if fits[at]:
-                pickles[self.rows[at], : len(data)] = data
+                pickles[request.rows[at], : len(data)] = data
         return fits
 
 
@@ -131,7 +150,7 @@ class Produce(NamedTuple):
     def run(self, space: Workspace) -> Made:
         items: list[Any] = []
         substituted = self.order.read(
-            space, lambda part: items.extend(space.items(space.root, part))
+            space, lambda part: items.extend(space.each(space.root, part))
         )
         if self.slot is None or (packer := Packer(items[0])).size > self.slot.size:
             return Made(items[0], substituted)

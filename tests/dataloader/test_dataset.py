@@ -1,6 +1,7 @@
 import collections
 import itertools
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -186,3 +187,29 @@ def test_an_endless_dataset_resumes_anywhere(workers):
 def test_what_could_be_silently_wrong_is_refused(act, message):
     with pytest.raises((ValueError, TypeError), match=message):
         act(numbers())
+
+
+def test_arrays_inside_other_objects_are_safe_from_maps_and_from_closing(workers):
+    def bump(item):
+        item.x += 1
+        return item
+
+    source = [SimpleNamespace(x=np.full(100_000, n, np.uint8)) for n in range(8)]
+    with Dataset.from_indexable(source).map(bump).repeat(2).prefetch(workers) as loader:
+        items = list(loader)
+    assert [set(item.x) for item in items] == [{n + 1} for n in range(8)] * 2
+
+
+def test_a_map_may_return_the_same_buffer_every_time(workers):
+    buffer = np.zeros(1, int)
+    reusing = numbers(6).map(lambda n: np.add(n, 0, out=buffer))
+    for graph in (reusing, reusing.map(np.ravel)[:], reusing.cache(), reusing.window(1)):
+        [ours], [theirs] = graph.batch(6), graph.batch(6).prefetch(workers)
+        assert ours.ravel().tolist() == theirs.ravel().tolist() == list(range(6))
+
+
+def test_torch_sums_do_not_depend_on_workers():
+    graph = numbers().map(lambda _: torch.rand(8, 3, 128, 128).sum()).batch(10)
+    threads = torch.get_num_threads()
+    assert np.array_equal(list(graph.prefetch(0)), list(graph.prefetch(1)))
+    assert torch.get_num_threads() == threads

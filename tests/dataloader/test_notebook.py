@@ -11,7 +11,7 @@ def test_classes_and_errors_from_a_notebooks_cells_reach_workers_and_back(data, 
         "        return {'x': window.id * factor}\n"
         "factor = 2",
         "from dataloader import SeqDataLoader\n"
-        f"loader = SeqDataLoader({str(data)!r}, 2, shuffle=False, transform=Scale(), num_workers=2)",
+        f"loader = SeqDataLoader({str(data)!r}, 2, shuffle=False, transform=Scale())",
         "print(next(iter(loader)).x.tolist())",
         "try: list(loader)\nexcept Odd as error: print(error)",
     ]

@@ -33,10 +33,10 @@ def test_every_leaf_is_the_frame_that_window_info_names(data, workers):
     "options",
     [
         {"window_size": 3},
-        {"window_size": 3, "transform": noisy, "shuffle_buffer_size": 8},
+        {"window_size": 3, "transform": noisy},
         {"offsets": {"obs/rgb": [-1, 0], "action": range(4)}, "pad": "zero", "transform": noisy},
     ],
-    ids=["plain", "pooled with a transform", "offsets with a transform"],
+    ids=["plain", "with a transform", "offsets with a transform"],
 )
 def test_batches_are_bit_identical_for_any_workers_and_cache(data, options):
     expected = exact(epochs(data, 3, cache_size=0, **options))
@@ -229,3 +229,12 @@ def test_neither_the_caller_nor_the_workers_import_torch(data):
         print(in_workers())
     """
     assert run_python(code, data).split() == ["False"] * 3
+
+
+def test_the_pooled_shuffle_is_bit_identical_too():
+    store, options = CodedStore([90] * 7), {"window_size": 3, "batch_size": 32, "transform": noisy}
+    expected = exact(epochs(store, shuffle_buffer_size=512, cache_size=0, **options))
+    assert expected != exact(epochs(store, **options))
+    for workers, cache_size in [(1, None), (2, "100kB"), (3, "9kB")]:
+        options |= {"num_workers": workers, "cache_size": cache_size}
+        assert exact(epochs(store, shuffle_buffer_size=512, **options)) == expected

@@ -35,7 +35,7 @@ GRAPHS = {
     "window after a map": lambda: frames().map(dict).cache().window(2, pad="zero"),
     "window with offsets": lambda: frames().cache().window(offsets={"obs": [-2, 0]}, pad="zero"),
     "shuffle": lambda: frames().shuffle(3),
-    "pooled shuffle": lambda: frames().window(2).shuffle(buffer_size=8),
+    "pooled shuffle": lambda: frames().window(2).repeat(20).shuffle(buffer_size=8)[:25],
     "shard": lambda: frames().shuffle().shard(1, 4),
     "repeat": lambda: frames()[:4].shuffle().repeat(3),
     "batch": lambda: frames().batch(4, drop_last=True).shuffle(),

@@ -68,3 +68,7 @@ def test_the_pool_reads_many_runs_at_once_and_finishes_each_soon():
     assert len(np.unique(items[:32] // 256)) > 20
     distances = np.abs(np.diff(items.argsort()))
     assert (distances < 2048).mean() > 0.97
+
+
+def test_a_pool_that_holds_all_the_data_is_the_uniform_shuffle():
+    np.testing.assert_array_equal(order(1000, pool=65536), order(1000))

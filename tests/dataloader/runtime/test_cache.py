@@ -97,3 +97,14 @@ def test_a_subset_takes_no_more_cache_than_it_has_frames():
     with SeqDataLoader(store, 10, sequences=[3], cache_size="1GiB", num_workers=0) as loader:
         list(loader)
         assert loader._pipeline.cache.capacity < 110 * 32 * 32 * 5
+
+
+@pytest.mark.filterwarnings("ignore:substituting")
+def test_a_damaged_frame_does_not_cost_the_others_their_rows():
+    reads = []
+    store = CodedStore([200], before=lambda _, frame: reads.append(frame) or frame - 50 or int("x"))
+    with SeqDataLoader(store, 32, keys="obs", on_error="skip", num_workers=0) as loader:
+        list(loader)
+        reads.clear()
+        list(loader)
+    assert len(set(reads)) <= 2  # that frame, and its substitute

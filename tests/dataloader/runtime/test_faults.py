@@ -210,3 +210,23 @@ def test_workers_inherit_no_handles_or_thread_pools(data):
             next(iter(SeqDataLoader(data, 30, transform=blur, num_workers=n))) for n in (0, 2)
         )
     assert ours.prune("threads") == theirs.prune("threads") and set(theirs.threads) == {1}
+
+
+def test_time_during_which_the_job_was_suspended_is_no_timeout():
+    code = """
+        import time
+        from dataloader import Dataset
+
+        def slow(number):
+            print("working", flush=True)
+            return [time.sleep(0.05) for _ in range(10)] and number
+
+        print(list(Dataset.from_indexable([7]).map(slow).prefetch(1, timeout=2)))
+    """
+    with python(code, start_new_session=True) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGSTOP)
+        time.sleep(2.5)
+        os.killpg(process.pid, signal.SIGCONT)
+        output, errors = process.communicate()
+    assert "[7]" in output, errors

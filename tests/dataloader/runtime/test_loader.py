@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import pickle
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,16 @@ import pytest
 
 from containers import Container
 from dataloader import Dataset, SeqDataLoader
-from tests.support import CodedStore, anchors, eventually, exact, is_running, noisy, worker_pids
+from tests.support import (
+    CodedStore,
+    anchors,
+    eventually,
+    exact,
+    is_running,
+    noisy,
+    run_script,
+    worker_pids,
+)
 
 
 def make(source, workers=0, **options):
@@ -133,7 +143,7 @@ def test_set_epoch_keeps_only_a_position_loaded_in_that_epoch(data, epochs):
 def test_a_resume_may_change_the_world_size(pool):
     def global_batches(world, state=None):
         options = {"batch_size": 8 // world, "world_size": world, "shuffle_buffer_size": pool}
-        loaders = [make(CodedStore([3, 100]), rank=rank, **options) for rank in range(world)]
+        loaders = [make(CodedStore([3, 520]), rank=rank, **options) for rank in range(world)]
         for loader in loaders if state else ():
             loader.load_state_dict(state)
         for parts in zip(*loaders, strict=True):
@@ -142,7 +152,7 @@ def test_a_resume_may_change_the_world_size(pool):
             yield batch[batch.id[:, 0].argsort()], loaders[-1].state_dict()
 
     whole, states = zip(*global_batches(2), strict=True)
-    assert len(set(anchors(whole))) == len(anchors(whole)) == 101
+    assert len(set(anchors(whole))) == len(anchors(whole)) == 521
     for world in (1, 4, 8):
         assert [batch for batch, _ in global_batches(world, states[4])] == list(whole[5:])
 
@@ -185,7 +195,7 @@ def test_a_resume_deep_in_a_huge_store_reads_only_its_own_batch():
         ({"skip": [(0, 0)]}, "selection was 30 frames.*29 frames"),
         ({"seed": 1}, "seed was 0, but is 1"),
         ({"shuffle": False}, "shuffle was.*but is off"),
-        ({"shuffle_buffer_size": 600}, "buffer_size=1024"),
+        ({"source": CodedStore([2000]), "shuffle_buffer_size": 600}, "buffer_size=1024"),
     ],
 )
 def test_another_loaders_state_is_refused_with_the_difference(change, difference):
@@ -225,3 +235,49 @@ def test_a_damaged_state_is_refused(spoil, message):
     loader = make(CodedStore())
     with pytest.raises(ValueError, match=message):
         loader.load_state_dict(spoil(loader.state_dict()))
+
+
+def test_the_state_follows_a_new_iterator_and_survives_set_epoch_of_the_running_one(data, epochs):
+    loader = make(data)
+    take(loader, 2)
+    batches = iter(loader)
+    assert loader.state_dict().items() >= {"epoch": 1, "position": 0}.items()
+    take(batches, 1)
+    loader.set_epoch(1)
+    take(batches, 2)
+    assert loader.state_dict().items() >= {"epoch": 1, "position": 12}.items()
+
+
+def test_iterators_made_after_set_epoch_keep_their_epochs(data, epochs):
+    loader, made = make(data), []
+    for epoch in (3, 1):
+        loader.set_epoch(epoch)
+        made.append(iter(loader))
+    assert [exact(batches) for batches in made] == [epochs[3], epochs[1]]
+
+
+def test_a_loader_pickles_so_a_transforms_owner_may_hold_it(data, epochs):
+    class Trainer:
+        def __init__(self):
+            self.loader = make(data, 1, transform=self.augment)
+
+        def augment(self, window, rng):
+            return noisy(window, rng)
+
+    with Trainer().loader as loader:
+        assert exact(loader) == epochs[0]
+    with make(data, 1) as loader:
+        take(loader, 2)
+        assert exact(pickle.loads(pickle.dumps(loader))) == epochs[0][2:]
+
+
+def test_a_script_that_multiprocessing_spawned_can_use_its_own_functions(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import multiprocessing\n"
+        "from dataloader import Dataset\n"
+        "def double(n): return 2 * n\n"
+        "def main(): print(list(Dataset.from_indexable(range(3)).map(double).prefetch(1)))\n"
+        "if __name__ == '__main__':\n"
+        "    multiprocessing.get_context('spawn').Process(target=main).start()\n"
+    )
+    assert run_script(tmp_path / "script.py") == "[0, 2, 4]\n"
