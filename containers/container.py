@@ -89,7 +89,7 @@ class Container(MutableMapping[str, Any]):
             is_branch = isinstance(value, Mapping)
             items[name] = Container(value) if is_branch else leaves.as_leaf(value, index)
             return
-        for chain, (target, source) in _align([self, value], "assign").items():
+        for chain, (target, source) in align([self, value], "assign").items():
             if isinstance(target, np.ndarray) and target.dtype.kind == "U":  # or it would be cut
                 width = np.result_type(target, np.asarray(source, str))
                 self[chain] = target = target.astype(width, copy=False)
@@ -211,7 +211,7 @@ class Container(MutableMapping[str, Any]):
 
     @classmethod
     def _join(cls, verb: str, containers: Iterable[Mapping[str, Any]], axis: int) -> Container:
-        columns = _align(list(containers), verb).items()
+        columns = align(list(containers), verb).items()
         return cls._from_leaves({c: leaves.join(verb, parts, axis, c) for c, parts in columns})
 
     def split(self, size: int | Sequence[int]) -> list[Container]:
@@ -261,7 +261,7 @@ class Container(MutableMapping[str, Any]):
 _ABSENT = object()
 
 
-def _align(containers: Sequence[Any], verb: str) -> dict[str, list[Any]]:
+def align(containers: Sequence[Any], verb: str) -> dict[str, list[Any]]:
     """Key chain -> that leaf of each container."""
     if not containers or not all(isinstance(each, Mapping) for each in containers):
         raise ValueError(f"{verb} needs one or more containers, got {containers!r:.80}")
@@ -275,4 +275,4 @@ def _align(containers: Sequence[Any], verb: str) -> dict[str, list[Any]]:
 
 
 # Torch's tools must know Container whichever of the two was imported first.
-when_imported("torch", lambda: leaves.torch_bridge().register(Container, _align))
+when_imported("torch", leaves.torch_bridge)

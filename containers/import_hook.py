@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 
-def when_imported(name: str, callback: Callable[[], None]) -> None:
+def when_imported(name: str, callback: Callable[[], object]) -> None:
     if sys.modules.get(name) is not None:
         callback()
     else:
@@ -18,7 +18,7 @@ def when_imported(name: str, callback: Callable[[], None]) -> None:
 class _Watcher:
     """A finder that finds nothing itself, and follows the real loader with the callback."""
 
-    def __init__(self, name: str, callback: Callable[[], None]) -> None:
+    def __init__(self, name: str, callback: Callable[[], object]) -> None:
         self._name, self._callback, self._searching = name, callback, False
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:

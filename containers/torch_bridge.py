@@ -1,6 +1,6 @@
-"""The one module of `containers` that imports torch. It is loaded only once torch is."""
+"""The one module of `containers` that imports torch. Loading it tells torch about Container."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch.utils import _pytree
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from containers.container import Container, align
 from containers.errors import add_context
 
 
@@ -37,37 +38,40 @@ def to_tensor(leaf: Any, device: Any, non_blocking: bool = False) -> Any:
     return leaf.to(device, non_blocking=non_blocking)
 
 
-def register(container_type: Any, align: Callable[..., dict[str, list[Any]]]) -> None:
-    """Teach torch's pytree tools, its collate function and `torch.load` about Container."""
+def _flatten(container: Container) -> tuple[list[Any], list[str]]:
+    flat = container.flatten()
+    return list(flat.values()), list(flat)
 
-    def flatten(container: Any) -> tuple[list[Any], list[str]]:
-        flat = container.flatten()
-        return list(flat.values()), list(flat)
 
-    def flatten_with_keys(container: Any) -> tuple[list[tuple[Any, Any]], list[str]]:
-        flat = container.flatten()
-        return [(_pytree.MappingKey(chain), leaf) for chain, leaf in flat.items()], list(flat)
+def _flatten_with_keys(container: Container) -> tuple[list[tuple[Any, Any]], list[str]]:
+    flat = container.flatten()
+    return [(_pytree.MappingKey(chain), leaf) for chain, leaf in flat.items()], list(flat)
 
-    def collate_containers(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-        def join(chain: str, parts: list[Any]) -> Any:
-            try:
-                first = parts[0]
-                if isinstance(first, str | np.ndarray) and np.asarray(first).dtype.kind in "UTO":
-                    return np.stack(parts)  # torch refuses arrays of text
-                return collate(parts, collate_fn_map=collate_fn_map)
-            except (RuntimeError, TypeError, ValueError) as error:
-                add_context(error, f"key {chain!r}")
-                raise
 
-        columns = align(batch, "collate")
-        return container_type._from_leaves({key: join(key, columns[key]) for key in columns})
+def _unflatten(values: Iterable[Any], chains: list[str]) -> Container:
+    return Container._from_leaves(dict(zip(chains, values, strict=True)))
 
-    _pytree.register_pytree_node(
-        container_type,
-        flatten,
-        lambda values, chains: container_type._from_leaves(dict(zip(chains, values, strict=True))),
-        serialized_type_name="containers.Container",
-        flatten_with_keys_fn=flatten_with_keys,
-    )
-    default_collate_fn_map[container_type] = collate_containers
-    torch.serialization.add_safe_globals([container_type])
+
+def _collate(batch: Sequence[Container], *, collate_fn_map: Any = None) -> Container:
+    def join(chain: str, parts: list[Any]) -> Any:
+        try:
+            if isinstance(parts[0], str | np.ndarray) and np.asarray(parts[0]).dtype.kind in "UTO":
+                return np.stack(parts)  # torch refuses arrays of text
+            return collate(parts, collate_fn_map=collate_fn_map)
+        except (RuntimeError, TypeError, ValueError) as error:
+            add_context(error, f"key {chain!r}")
+            raise
+
+    columns = align(batch, "collate")
+    return Container._from_leaves({chain: join(chain, parts) for chain, parts in columns.items()})
+
+
+_pytree.register_pytree_node(
+    Container,
+    _flatten,
+    _unflatten,
+    serialized_type_name="containers.Container",
+    flatten_with_keys_fn=_flatten_with_keys,
+)
+default_collate_fn_map[Container] = _collate
+torch.serialization.add_safe_globals([Container])

@@ -27,7 +27,7 @@ class SeqDataLoader(Loader):
         self,
         source: Source,
         batch_size: int,
-        window_size: int | None = None,
+        window_size: int = 1,
         *,
         offsets: Mapping[str, Any] | None = None,
         pad: str | None = None,
@@ -55,7 +55,9 @@ class SeqDataLoader(Loader):
         self.batch_size = arguments.integer("batch_size", batch_size, minimum=1)
         self.rank, self.world_size = ranks.resolve(rank, world_size)
         self._seed = seed = arguments.integer("seed", seed)
-        window_size = _window_size(window_size, offsets)
+        if arguments.integer("window_size", window_size, minimum=1) > 1 and offsets is not None:
+            raise ValueError("give window_size or offsets, not both")
+        size = window_size if offsets is None else None
         if cache_size is not None:
             cache_size = arguments.byte_count("cache_size", cache_size)
         if shuffle_buffer_size is not None:
@@ -76,7 +78,7 @@ class SeqDataLoader(Loader):
         windows = (
             Dataset(frames)
             .cache(cache_size)
-            .window(window_size, offsets=offsets, pad=pad, short=short, close_gaps=close_gaps)
+            .window(size, offsets=offsets, pad=pad, short=short, close_gaps=close_gaps)
         )
         if not windows:
             raise ValueError(
@@ -140,13 +142,3 @@ class SeqDataLoader(Loader):
                 f"device_transform must return a Container or a dict, not {result!r:.60}"
             )
         return Container(result).merge({INFO: info})
-
-
-def _window_size(window_size: int | None, offsets: Any) -> int | None:
-    if offsets is None:
-        return (
-            1 if window_size is None else arguments.integer("window_size", window_size, minimum=1)
-        )
-    if window_size not in (None, 1):
-        raise ValueError("give window_size or offsets, not both")
-    return None

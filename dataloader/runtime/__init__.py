@@ -3,7 +3,7 @@
     loader      gives each iterator a stream of steps, from the position that epochs says
     schedule    position -> the items of each step
     pipeline    steps -> jobs: plans the cache (cache/), leases slots, sends tasks
-    pool        worker processes and their two pipes; replaces those that die
+    pool        worker processes and their two pipes; replaces those that die (blame)
     tasks       what a worker does: fill cache rows, assemble items into a slot
     delivery    slot -> NumPy arrays or tensors, through a side stream for CUDA
 

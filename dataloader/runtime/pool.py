@@ -2,16 +2,14 @@
 
 import heapq
 import select
-import signal
 import sys
 import time
 import warnings
-from collections import Counter
 
 from dataloader.graph.node import Node
-from dataloader.graph.reader import context
 from dataloader.runtime import heartbeat
 from dataloader.runtime.arena import Arena
+from dataloader.runtime.blame import Blame
 from dataloader.runtime.failure import WorkerError
 from dataloader.runtime.parcel import Packer
 from dataloader.runtime.process import WorkerProcess
@@ -20,10 +18,7 @@ from dataloader.runtime.workspace import Reply, Workspace
 
 Answers = list[tuple[int, Reply]]
 
-_STRIKES = 3
-# For deaths between two samples, which are more often somebody else's doing.
-_STRIKES_WITHOUT_SAMPLE = 10
-_KILLS_WHILE_STARTING = 200
+_RETRY_PATIENCE = 10.0
 _START_ALLOWANCE = 120.0  # seconds; a user's imports can be slow
 
 
@@ -59,9 +54,7 @@ class WorkerPool:
         if sys.platform == "win32":
             raise NotImplementedError("worker processes need Linux or macOS; use num_workers=0")
         self.size, self.restarts, self._is_interrupted = size, 0, False
-        self._nodes, self._arena, self._timeout = root.walk(), arena, timeout
-        self._strikes: Counter[object] = Counter()
-        self._suspects: dict[int, set[object]] = {}  # by the task that they were part of
+        self._arena, self._timeout, self._blame = arena, timeout, Blame(root)
         try:
             packer = Packer(root)
         except Exception as error:
@@ -72,19 +65,15 @@ class WorkerPool:
             ) from error
         region = arena.allocate(packer.size)
         graph = packer.pack(arena.view(region))
-        self._workers: list[WorkerProcess] = []
-        try:
-            for _ in range(size):
-                setup = Setup(graph, region, arena.allocate(heartbeat.SIZE))
-                self._workers.append(WorkerProcess(arena, setup))
-        except BaseException:
-            self.close()
-            raise
+        self._setups = [Setup(graph, region, arena.allocate(heartbeat.SIZE)) for _ in range(size)]
+        self._workers: list[WorkerProcess] = []  # started by the first task
 
     def submit(self, message: Message) -> None:
         def load(worker: WorkerProcess) -> tuple[bool, int]:
             return worker.is_replacement and not worker.has_started, len(worker.owed)
 
+        for setup in self._setups[len(self._workers) :]:
+            self._workers.append(WorkerProcess(self._arena, setup))
         min(self._workers, key=load).send(message)
 
     def collect(self, wait: bool) -> Answers:
@@ -134,12 +123,11 @@ class WorkerPool:
         for number, reply in worker.replies.receive():
             if number != STARTED:
                 del worker.owed[number]
-                for suspect in self._suspects.pop(number, ()):
-                    del self._strikes[suspect]
+                self._blame.clear(number)
                 answers.append((number, reply._replace(error=reply.error and reply.error.error())))
             elif reply is None:
                 worker.has_started = True
-                del self._strikes[worker.setup.heartbeat_region]
+                self._blame.clear(worker.setup.heartbeat_region)
             else:
                 raise WorkerError(
                     f"a worker could not load the store or a function: {reply.summary}. They must "
@@ -149,7 +137,7 @@ class WorkerPool:
 
     def _replace(self, dead: WorkerProcess) -> None:
         dead.stop(grace=1)
-        self._judge(dead)
+        self._blame.judge(dead)
         if not self.restarts:
             warnings.warn(
                 f"a loader worker (pid {dead.process.pid}) died of {dead.cause_of_death()}. It is "
@@ -166,49 +154,29 @@ class WorkerPool:
                 message._replace(one_by_one=message.one_by_one or message.number == running)
             )
 
-    def _judge(self, dead: WorkerProcess) -> None:
-        """Count a strike against what the worker was doing, and raise at the last one."""
-        task, activity, limit = dead.heartbeat.task, dead.heartbeat.activity(), _STRIKES
-        suspects: set[object]
-        if not dead.has_started:
-            suspects = {dead.setup.heartbeat_region}
-            limit = _KILLS_WHILE_STARTING if dead.process.returncode == -signal.SIGKILL else limit
-        elif task not in dead.owed:
-            return
-        elif activity:
-            suspects = {
-                (activity.node, position) for position in activity.request.positions.tolist()
-            }
-        else:
-            suspects, limit = {task}, _STRIKES_WITHOUT_SAMPLE
-        self._strikes.update(suspects)
-        self._suspects.setdefault(task, set()).update(suspects)
-        # A read of several frames is redone one by one first, to find the one at fault.
-        allowance = 0 if len(suspects) == 1 else _STRIKES_WITHOUT_SAMPLE
-        if max(self._strikes[suspect] for suspect in suspects) >= limit + allowance:
-            hint = " (Out of memory?)" if dead.process.returncode == -signal.SIGKILL else ""
-            raise WorkerError(
-                f"{limit} workers in a row died of {dead.cause_of_death()}{hint} "
-                f"{self._doing(dead)}\n{dead.last_words()}".rstrip()
-            )
-
-    def _doing(self, worker: WorkerProcess) -> str:
-        if not worker.has_started:
-            return "while starting"
-        if activity := worker.heartbeat.activity():
-            node = self._nodes[activity.node]
-            stage = node.label() if node.children else "read"
-            return f"at [{context(stage, node, activity.request)}]"
-        return "between samples"
-
     def _timeout_error(self, limit: float) -> TimeoutError:
         busy = [worker for worker in self._workers if worker.owed] or self._workers
         stuck = min(busy, key=lambda worker: min(worker.owed.values(), default=())[:2])
         deaths = f" ({self.restarts} workers have died)" if self.restarts else ""
+        stack = stuck.current_stack()
         return TimeoutError(
             f"no progress for {limit:g} s{deaths}: worker {stuck.process.pid} is stuck "
-            f"{self._doing(stuck)}. If that is only slow, raise timeout=\n{stuck.current_stack()}"
+            f"{self._pin_down(stuck)}. If that is only slow, raise timeout=\n{stack}"
         )
+
+    def _pin_down(self, stuck: WorkerProcess) -> str:
+        """What it is doing. A read of several frames is tried again one by one, briefly."""
+        doing, activity = self._blame.doing(stuck), stuck.heartbeat.activity()
+        if not (activity and len(activity.request) > 1 and (message := stuck.current_message())):
+            return doing
+        stuck.stop()
+        retry = WorkerProcess(self._arena, stuck.setup)
+        try:
+            retry.send(message._replace(one_by_one=True))
+            hangs = retry.hangs(min(self._timeout, _RETRY_PATIENCE), _START_ALLOWANCE)
+            return self._blame.doing(retry) if hangs else doing
+        finally:
+            retry.close()
 
     def interrupt(self) -> None:
         """Make another thread's wait end soon."""

@@ -70,6 +70,27 @@ class WorkerProcess:
         self.owed[message.number] = message
         self.tasks.send(pickle.dumps(message, protocol=5))
 
+    def current_message(self) -> Message | None:
+        """The task that it is running, or would run next."""
+        return self.owed.get(self.heartbeat.task) or min(self.owed.values(), default=None)
+
+    def hangs(self, patience: float, allowance: float) -> bool:
+        """Watch a new worker with one task: whether it spends `patience` seconds on one call."""
+        started = since = time.monotonic()
+        ticks = self.heartbeat.ticks
+        while time.monotonic() - started < allowance:
+            time.sleep(0.01)
+            self.tasks.flush()
+            answers = [number for number, _ in self.replies.receive()]
+            self.has_started |= worker.STARTED in answers
+            if self.replies.ended or self.owed.keys() & answers:
+                break
+            if ticks != (ticks := self.heartbeat.ticks) or not self.heartbeat.activity():
+                since = time.monotonic()
+            elif time.monotonic() - since > patience:
+                return True
+        return False
+
     def cause_of_death(self) -> str:
         code = self.process.returncode
         with suppress(ValueError):

@@ -31,6 +31,9 @@ class Fill(NamedTuple):
     frames: np.ndarray
     rows: np.ndarray
 
+    def subject(self) -> tuple[int, Request]:
+        return self.shelf.node, Request.of(self.frames)
+
     def run(self, space: Workspace) -> Filled:
         return self._fill(space, Request.of(self.frames).into(self.rows))
 
@@ -65,6 +68,9 @@ class Sample(NamedTuple):
 
     node: int
     position: int
+
+    def subject(self) -> tuple[int, Request]:
+        return self.node, Request.of([self.position])
 
     def run(self, space: Workspace) -> np.ndarray:
         return dump_item(space.items(space.nodes[self.node], Request.of([self.position]))[0])
@@ -131,6 +137,9 @@ class Assemble(NamedTuple):
     capacity: int
     slot: Region
 
+    def subject(self) -> tuple[int, Request]:
+        return 0, self.order.request
+
     def run(self, space: Workspace) -> Made:
         fields, rows = _unpickle_fields(self.pickled_fields), self.order.request.rows
         objects = allocate_objects(fields, self.capacity)
@@ -146,6 +155,9 @@ class Produce(NamedTuple):
 
     order: Order
     slot: Region | None
+
+    def subject(self) -> tuple[int, Request]:
+        return 0, self.order.request
 
     def run(self, space: Workspace) -> Made:
         items: list[Any] = []

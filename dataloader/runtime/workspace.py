@@ -24,6 +24,9 @@ Lookup = tuple[Shelf, dict[int, int]]  # frame -> row, or -1
 class Task(Protocol):
     def run(self, space: "Workspace") -> Any: ...
 
+    def subject(self) -> tuple[int, Request]:
+        """The node, by its place in the graph's walk, and the items that the task is about."""
+
 
 class Reply(NamedTuple):
     value: Any

@@ -160,7 +160,7 @@ def test_torch_collates_and_maps_it(c):
     assert _pytree.tree_map(lambda leaf: leaf[1], {"batch": batch})["batch"] == c[2:]
 
 
-@pytest.mark.parametrize("early", ["", "import torch"])
+@pytest.mark.parametrize("early", ["", "import torch", "import containers.torch_bridge"])
 def test_the_pytree_is_registered_whichever_is_imported_first(early):
     code = f"""
         {early}

@@ -117,6 +117,22 @@ def test_a_timeout_names_the_sample_and_shows_the_stack(data, block):
     assert " in never_returns" in str(caught.value) and not any(map(is_running, pids))
 
 
+@pytest.mark.parametrize("cache_size", [0, None])
+def test_a_timeout_finds_the_one_frame_in_a_long_read(cache_size):
+    store = CodedStore([4] * 40, before=lambda *frame: frame == (37, 2) and time.sleep(999))
+    with pytest.raises(TimeoutError, match=r"\[stage read; sequence 37, frame 2, file [^;]*\]"):
+        list(SeqDataLoader(store, 160, timeout=1, num_workers=1, cache_size=cache_size))
+
+
+def test_a_timeout_names_what_a_stopped_worker_owes():
+    with SeqDataLoader(CodedStore([99]), 1, timeout=1, num_workers=1, cache_size=0) as loader:
+        batches = iter(loader)
+        next(batches)
+        os.kill(worker_pids(loader)[0], signal.SIGSTOP)
+        with pytest.raises(TimeoutError, match=r"sequence 0, frame \d+"):
+            list(batches)
+
+
 def test_slow_but_steady_work_and_a_slow_consumer_do_not_time_out():
     def slow(window, rng):
         time.sleep(0.1)
