@@ -74,3 +74,11 @@ def test_pickles_load_unless_they_need_jax(specimens):
     )
     with pytest.raises(DataError, match="000005_000000.pickled.*refused jax"):
         store.read([13])
+
+
+def test_its_depth_is_smooth_only_when_read_red_first(specimens):
+    def roughness(**options):
+        frames = open_store(specimens / "ivy-episodes", **options).read(range(14), "*depth")
+        return np.array([np.abs(np.diff(leaf)).mean() for leaf in frames.flatten().values()])
+
+    assert (roughness(decoders={"*depth": "float_depth_rgba"}) < roughness() / 2).all()

@@ -14,7 +14,7 @@ from containers.formats.per_frame.tables import REMEDY
 from containers.schema import Arrays
 
 Decoder = Callable[[bytes], Any] | str
-NAMED_DECODERS = ("image", "float_depth")
+NAMED_DECODERS = ("image", "float_depth", "float_depth_rgba")
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ class References:
                 "its key suggests float depth, but it is an opaque picture. Pass "
                 f"open_store(decoders={{{key!r}: 'image'}})"
             )
-        if decoder == "float_depth" or (is_depth and depth.is_packed(pixels)):
-            return depth.unpack(pixels)
+        if decoder not in (None, "image") or (is_depth and depth.is_packed(pixels)):
+            return depth.unpack(pixels, blue_first=decoder != "float_depth_rgba")
         if is_depth or not (self.bgr or self.repeat_grey or self.float_images):
             return pixels
         is_picture = pixels.dtype == np.uint8 and not image.has_palette(data)
