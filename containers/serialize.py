@@ -9,7 +9,7 @@ import numpy as np
 
 from containers.codecs import array_file, json_text
 from containers.errors import DataError
-from containers.files import read_bytes, replacing
+from containers.files import replacing
 from containers.schema import TEXT, Arrays, field_of, finish_text
 
 
@@ -27,7 +27,7 @@ def write_json(flat: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
 
 def read_json(path: str | os.PathLike[str]) -> Arrays:
     try:
-        leaves = json_text.decode_leaves(read_bytes(path))
+        leaves = json_text.decode_leaves(json_text.read(path))
     except ValueError as error:
         raise DataError(f"{path} {error}") from None
     flat = {}

@@ -56,6 +56,14 @@ class FormatStore(Store):
     def match(self, patterns: Patterns, argument: str) -> list[str]:
         return match(patterns, self.schema, argument)
 
+    def gaps(self) -> list[str]:
+        """Where frames seem to be missing between those that the store has."""
+        return []
+
+    def stored_size(self, key: str, frames: np.ndarray) -> int | None:
+        """The mean size of the files that hold `key` for these frames, if it has its own."""
+        return None
+
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         """Frames whose `keys` are known to be unreadable without trying."""
         return iter(())

@@ -170,3 +170,12 @@ def torchrun(script, *args):
         os.environ, GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo"
     ):
         return run_script(*launcher.split(), "--local-addr", "127.0.0.1", script, *args)
+
+
+def command(*words):
+    """Run the `framefeed` command in this process."""
+    from click.testing import CliRunner
+
+    from dataloader.cli import main
+
+    return CliRunner().invoke(main, [*map(str, words)], catch_exceptions=False)

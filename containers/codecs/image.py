@@ -17,7 +17,7 @@ SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_PALETTE = 3
 _PNG_CHANNELS = {0: (), 2: (3,), 4: (2,), 6: (4,)}
-_MAX_PIXELS = 1 << 28
+_MAX_PIXELS = 1 << 27
 
 # libpng warns of this for every interlaced file, and then decodes it correctly.
 logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace" not in record.getMessage())
@@ -41,9 +41,13 @@ def has_palette(data: bytes) -> bool:
 def _target(out: np.ndarray | None, shape: tuple[int, ...], dtype: type) -> np.ndarray:
     if out is not None and out.shape == shape and out.dtype == dtype and out.flags.c_contiguous:
         return out
-    if shape[0] * shape[1] > _MAX_PIXELS:
-        raise ValueError(f"it claims {shape[1]} x {shape[0]} pixels; the limit is {_MAX_PIXELS:,}")
+    _check_size(shape[1], shape[0])
     return np.empty(shape, dtype)
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > _MAX_PIXELS:
+        raise ValueError(f"it claims {width} x {height} pixels; the limit is {_MAX_PIXELS:,}")
 
 
 def _decode_jpeg(data: bytes, out: np.ndarray | None) -> np.ndarray:
@@ -97,6 +101,7 @@ def _decode_with_pillow(data: bytes) -> np.ndarray:
 
     try:
         with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "WEBP"]) as image:
+            _check_size(*image.size)
             mode = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB"}.get(image.mode)
             return np.array(image.convert(mode) if mode else image)
     except UnidentifiedImageError:

@@ -1,10 +1,20 @@
 """JSON text to leaves under key chains. Errors read as the end of "<file or key> ..."."""
 
 import json
+import os
 from typing import Any
 
 import numpy as np
 import orjson
+
+MAX_BYTES, MAX_DEPTH = 256 << 20, 64
+
+
+def read(path: str | os.PathLike[str]) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        if (size := os.fstat(file.fileno()).st_size) > MAX_BYTES:
+            raise ValueError(f"has {size:,} bytes, over the limit of {MAX_BYTES:,} for JSON")
+        return file.readall()
 
 
 def decode_leaves(data: bytes) -> dict[str, Any]:
@@ -16,7 +26,7 @@ def decode_leaves(data: bytes) -> dict[str, Any]:
             raise ValueError(f"must hold a JSON object, but holds {tree!r:.40}")
         _flatten(tree, "", leaves)
     except RecursionError:
-        raise ValueError("is nested too deeply") from None
+        raise ValueError(f"is nested deeper than the limit of {MAX_DEPTH} levels") from None
     return leaves
 
 
@@ -36,6 +46,8 @@ def _parse(data: bytes) -> Any:
 
 
 def _flatten(tree: dict[Any, Any], prefix: str, leaves: dict[str, Any]) -> None:
+    if prefix.count("/") >= MAX_DEPTH:
+        raise RecursionError
     for name, value in tree.items():
         chain = f"{prefix}{name}"
         if chain[:1] in "/" or chain[-1] == "/" or "//" in chain:  # as in ROS topics

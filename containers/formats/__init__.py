@@ -20,7 +20,4 @@ def open_store(path: str | os.PathLike[str], format: str | None = None, **option
     known = list(inspect.signature(opener).parameters)[1:]
     if unknown := options.keys() - known:
         raise TypeError(f"open_store has no option {min(unknown)!r}; it takes {', '.join(known)}")
-    location = Path(path).expanduser().resolve()
-    if not location.exists():
-        raise FileNotFoundError(f"{location} does not exist; give the data set's folder")
-    return opener(location, **options)
+    return opener(Path(path).expanduser().resolve(), **options)

@@ -6,7 +6,11 @@ import click
 
 from dataloader import WorkerError
 from dataloader.cli.bench import bench
+from dataloader.cli.check import check
 from dataloader.cli.demo import demo
+from dataloader.cli.format import format_containers
+from dataloader.cli.info import info
+from dataloader.cli.view import view
 
 
 class _Commands(click.Group):
@@ -16,11 +20,15 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (OSError, ValueError, ImportError, MemoryError, WorkerError) as error:
+        except (OSError, ValueError, IndexError, ImportError, MemoryError, WorkerError) as error:
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[bench, demo], context_settings={"show_default": True})
+@click.group(
+    cls=_Commands,
+    commands=[bench, check, demo, format_containers, info, view],
+    context_settings={"show_default": True},
+)
 @click.version_option(package_name="framefeed")
 def main() -> None:
     """Load robot episodes, RGB-D recordings and other sequences for training."""

@@ -22,9 +22,12 @@ class Listing(NamedTuple):
     folder: Path
     names: list[str]  # in the order of frames
     lengths: np.ndarray
+    gaps: list[str]  # the frames that are, or seem to be, missing
 
 
 def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps: bool) -> Listing:
+    if not root.exists():
+        raise FileNotFoundError(f"{root} does not exist; give the data set's folder")
     if not root.is_dir():
         raise NotADirectoryError(f"{root} is a file; give the folder that holds the containers")
     folder = (root / "containers").resolve() if (root / "containers").is_dir() else root
@@ -46,9 +49,14 @@ def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps:
     kept_lengths = _limit(folder, found_lengths, lengths)
     owner, offset = Spans(kept_lengths).locate(np.arange(kept_lengths.sum()))
     order = order[Spans(found_lengths).edges[owner] + offset]
-    listing = Listing(folder, [names[i] for i in order.tolist()], kept_lengths)
-    _check_numbering(listing, frame[order], offset, allow_gaps)
-    return listing
+    names = [names[i] for i in order.tolist()]
+    inner, leading = _find_gaps(folder, names, frame[order], offset)
+    remedy = "Restore it, or pass open_store(allow_gaps=True) to take the frames as they are"
+    if inner and not allow_gaps:
+        raise MissingFileError(f"{inner[0]}. {remedy}")
+    if leading and not allow_gaps:
+        warnings.warn(f"{leading[0]}. {remedy}", stacklevel=2)
+    return Listing(folder, names, kept_lengths, inner + leading)
 
 
 def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], list[list[str]]]:
@@ -124,31 +132,27 @@ def _limit(folder: Path, found: np.ndarray, lengths: Any) -> np.ndarray:
     return wanted
 
 
-def _check_numbering(
-    listing: Listing, frame: np.ndarray, offset: np.ndarray, allow_gaps: bool
-) -> None:
-    folder, names, _ = listing
+def _find_gaps(
+    folder: Path, names: list[str], frame: np.ndarray, offset: np.ndarray
+) -> tuple[list[str], list[str]]:
+    """Frames missing within a sequence, and at the start of one that starts later than most."""
     step = np.where(offset > 0, np.diff(frame, prepend=0), 1)
     for at in np.flatnonzero(step == 0):
         raise DataError(f"{names[at - 1]} and {names[at]} in {folder} are one frame; remove one")
-    if allow_gaps:
-        return
-    remedy = "or pass open_store(allow_gaps=True) to take the frames as they are"
-    for at in np.flatnonzero(step > 1):
-        missing = _renumber(names[at - 1], frame[at - 1], frame[at - 1] + 1)
-        raise MissingFileError(
-            f"{folder / missing} is missing between {names[at - 1]} and {names[at]}. "
-            f"Restore it, {remedy}"
-        )
+    inner = [
+        f"{folder}/{_renumber(names[at - 1], frame[at - 1], frame[at - 1] + 1)} is missing"
+        f": a gap of {step[at] - 1} before {names[at]}"
+        for at in np.flatnonzero(step > 1)
+    ]
     firsts = np.flatnonzero(offset == 0)
     usual, count = Counter(frame[firsts].tolist()).most_common(1)[0]
-    late = firsts[frame[firsts] > usual]
-    if late.size and count > len(firsts) / 2:
-        warnings.warn(
-            f"{folder / _renumber(names[late[0]], frame[late[0]], usual)} seems to be missing: "
-            f"most sequences start at frame {usual}. Restore it, {remedy}",
-            stacklevel=2,
-        )
+    leading = [
+        f"{folder}/{_renumber(names[at], frame[at], usual)} seems to be missing: most sequences "
+        f"start at frame {usual}"
+        for at in firsts[frame[firsts] > usual]
+        if count > len(firsts) / 2
+    ]
+    return inner, leading
 
 
 def _renumber(name: str, old: int, new: int) -> str:

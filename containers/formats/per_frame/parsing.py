@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from containers.codecs import json_text
-from containers.files import read_bytes
 from containers.machine import usable_cores
 
 _FILES_PER_BLOCK = 1000  # bounds the parsed JSON that is held at once
@@ -37,7 +36,7 @@ def parse(folder: str, names: list[str], first_frame: int = 0) -> Parsed:
         cells: dict[str, dict[int, Any]] = defaultdict(dict)
         for frame, name in enumerate(names[start : start + _FILES_PER_BLOCK], first_frame + start):
             try:
-                leaves = json_text.decode_leaves(read_bytes(os.path.join(folder, name)))
+                leaves = json_text.decode_leaves(json_text.read(os.path.join(folder, name)))
             except (ValueError, FileNotFoundError):
                 continue  # it lacks every key, and is parsed again for the error if it is read
             for key, value in leaves.items():

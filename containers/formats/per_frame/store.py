@@ -1,8 +1,10 @@
 """The store over a folder of per-frame containers."""
 
 import math
+import os
 import warnings
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,7 +78,7 @@ class PerFrameStore(FormatStore):
         listing = list_frames(
             root, name_template, lengths, arguments.flag("allow_gaps", allow_gaps)
         )
-        self.lengths = listing.lengths
+        self.lengths, self._gaps = listing.lengths, listing.gaps
         self.lengths.flags.writeable = False
         self._table = (IndexedTable if arguments.flag("index", index) else Table)(listing, dtypes)
         self._references = References(
@@ -201,6 +203,20 @@ class PerFrameStore(FormatStore):
 
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         return (self._table.faults(self._column_of(key)) for key in keys)
+
+    def gaps(self) -> list[str]:
+        return self._gaps
+
+    def stored_size(self, key: str, frames: np.ndarray) -> int | None:
+        column, sizes = self._column_of(key), []
+        names = allocate({column: self._table.fields[column]}, 1)
+        for frame in frames if key in self._file_leaves else ():
+            with suppress(OSError, DataError):
+                self._table.read_into(np.array([frame]), names)
+                sizes.append(
+                    sum(os.path.getsize(self._references.path(n)) for n in names[column].flat)
+                )
+        return sum(sizes) // len(sizes) if sizes else None
 
     def file_of(self, frame: int) -> str:
         return self._table.path(frame)

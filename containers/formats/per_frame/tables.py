@@ -9,7 +9,6 @@ import numpy as np
 from containers import keys
 from containers.codecs import json_text
 from containers.errors import DataError, MissingFileError
-from containers.files import read_bytes
 from containers.formats.per_frame import index_file
 from containers.formats.per_frame.columns import build_columns, needs_float64
 from containers.formats.per_frame.listing import Listing
@@ -93,7 +92,7 @@ class Table:
         path = self.path(frame)
         remedy = "Repair the file, or leave out its frame with skip="
         try:
-            return json_text.decode_leaves(read_bytes(path))
+            return json_text.decode_leaves(json_text.read(path))
         except FileNotFoundError:
             raise MissingFileError(f"{path} is missing. {remedy}") from None
         except ValueError as error:

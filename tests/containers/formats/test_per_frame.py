@@ -363,3 +363,24 @@ def test_the_colour_stream_of_a_depth_camera_is_colour(tmp_path):
         read_all(tmp_path)
     frame = read_all(tmp_path, decoders={"*/b": "image"}, channel_order="bgr")[0, 0, 0]
     assert frame.depth_camera == {"a": [0, 0, 255], "b": [0, 0, 255, 255]}
+
+
+def test_limits_are_refused_before_anything_is_allocated(tmp_path):
+    path = write_frames(tmp_path, [{}]) / "000000_000000.json"
+    for depth in (65, 100_000):
+        path.write_text('{"a":' * depth + "1" + "}" * depth)
+        with pytest.raises(DataError, match="000000.json is nested deeper than the limit of 64"):
+            open_store(tmp_path)
+    os.truncate(path, 1 << 36)
+    with pytest.raises(DataError, match="000000.json has 68,719,476,736 bytes, over the limit"):
+        open_store(tmp_path)
+    Image.new("RGB", (1, 1)).save(tmp_path / "huge.png")
+    png = (tmp_path / "huge.png").read_bytes()
+    (tmp_path / "huge.png").write_bytes(png[:16] + (10**6).to_bytes(4) * 2 + png[24:])
+    with pytest.raises(DataError, match="huge.png.*claims 1000000 x 1000000 pixels"):
+        read_all(write_frames(tmp_path, [{"x": "huge.png"}]))
+
+
+def test_a_linked_folder_finds_the_images_beside_its_target(data, tmp_path):
+    (tmp_path / "containers").symlink_to(data / "containers")
+    assert read_all(tmp_path) == read_all(tmp_path / "containers") == read_all(data)

@@ -1,0 +1,41 @@
+"""What is in a store, without decoding it."""
+
+from typing import Any
+
+import numpy as np
+
+from containers.schema import TEXT, byte_size
+from containers.store import FormatStore
+
+_SAMPLES = 200  # frames whose files are measured
+
+
+def summarise(store: FormatStore) -> dict[str, Any]:
+    """JSON. Sizes are bytes per frame; the stored one is a mean over a sample of frames."""
+    lengths, total = store.lengths, int(store.lengths.sum())
+    sample = np.unique(np.linspace(0, total - 1, _SAMPLES).astype(np.int64))
+    described: dict[str, dict[str, Any]] = {}
+    for key in store.schema:
+        try:
+            field = store.schema[key]
+        except (OSError, ValueError) as error:
+            described[key] = {"error": str(error)}
+            continue
+        described[key] = {
+            "shape": list(field.shape),
+            "dtype": "str" if field.dtype == TEXT else field.dtype.name,
+            "decoded_bytes": byte_size(field),
+            "stored_bytes": store.stored_size(key, sample),
+        }
+    return {
+        "sequences": len(lengths),
+        "frames": total,
+        "lengths": {
+            "min": int(min(lengths)),
+            "median": float(np.median(lengths)),
+            "max": int(max(lengths)),
+        },
+        "decoded_bytes": total * sum(key.get("decoded_bytes", 0) for key in described.values()),
+        "gaps": len(store.gaps()),
+        "keys": described,
+    }

@@ -1,0 +1,35 @@
+"""`framefeed check`."""
+
+import json
+import sys
+from collections import Counter
+from typing import Any
+
+import click
+
+from containers.tools.check import Checker
+from dataloader.cli import common
+
+
+@click.command(epilog="Example: framefeed check recordings/ --json")
+@click.argument("path")
+@common.store_options
+@common.num_workers
+@common.as_json
+def check(path: str, store_options: dict[str, Any], num_workers: int | None, as_json: bool) -> None:
+    """Decode all of the data set at PATH, and list every problem. Exits with 1 if there is one."""
+    store = common.opened(path, store_options | {"allow_gaps": True})
+    checker, frames = Checker(store), range(int(store.lengths.sum()))
+    problems = [] if store_options.get("allow_gaps") else checker.gaps()
+    problems += checker.unreadable_keys
+    for found in common.in_pieces(checker.check, frames, "Checking", "frames", num_workers):
+        problems += found
+    if as_json:
+        click.echo(json.dumps({"frames": len(frames), "problems": [p._asdict() for p in problems]}))
+    else:
+        for kind, message, sequence, frame in problems:
+            where = "" if sequence is None else f"sequence {sequence}, frame {frame}: "
+            click.echo(f"{kind}: {where}{message}")
+        counts = ", ".join(f"{n} {kind}" for kind, n in Counter(p.kind for p in problems).items())
+        click.echo(f"{len(frames):,} frames checked: {counts or 'no problems'}")
+    sys.exit(1 if problems else 0)

@@ -1,0 +1,67 @@
+"""What the commands on a data set share: options, opening it, and running pieces in workers."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import click
+from tqdm import tqdm
+
+from containers import open_store
+from containers.formats.user import as_format_store
+from containers.store import FormatStore
+from dataloader import Dataset
+
+T = TypeVar("T")
+
+_PIECE = 64
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+num_workers = click.option(
+    "--num-workers", type=click.IntRange(min=0), help="By default, one per core."
+)
+
+
+def _parse_options(_: click.Context, __: click.Parameter, pairs: Sequence[str]) -> dict[str, Any]:
+    options = {}
+    for name, has_value, text in (pair.partition("=") for pair in pairs):
+        if not has_value:
+            raise click.BadParameter(f"expected NAME=VALUE, got {name!r}")
+        try:
+            options[name] = json.loads(text)
+        except ValueError:
+            options[name] = text
+    return options
+
+
+store_options = click.option(
+    "--option",
+    "store_options",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_options,
+    help="An option of open_store, its value as JSON or text. Repeatable.",
+)
+
+
+def opened(path: str, options: dict[str, Any]) -> FormatStore:
+    try:
+        return as_format_store(open_store(path, **options))
+    except TypeError as error:
+        raise click.ClickException(str(error)) from error
+
+
+def in_pieces(
+    fn: Callable[[Any], T], items: Sequence[Any], label: str, unit: str, workers: int | None
+) -> Iterator[T]:
+    """`fn` of each piece of `items`, in order, behind a progress bar."""
+    pieces = [items[start : start + _PIECE] for start in range(0, len(items), _PIECE)]
+    # A loader works ahead, so give it idle items there in place of a second pass.
+    results = Dataset.from_indexable(pieces).map(fn).concat(Dataset.from_indexable(range(10**9)))
+    with (
+        results.prefetch(workers if len(pieces) > 1 else 0) as loader,
+        tqdm(desc=label, total=len(items), unit=f" {unit}", delay=1, leave=False) as bar,
+    ):
+        for piece, result in zip(pieces, loader, strict=False):
+            bar.update(len(piece))
+            yield result

@@ -1,0 +1,125 @@
+"""`framefeed format`."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import click
+
+from containers.files import remove_leftovers
+from containers.formats.per_frame.index_file import cache_folder
+from containers.formats.per_frame.listing import list_frames
+from containers.tools.reformat import Format, Survey, chains_to_keep
+from dataloader.cli import common
+from dataloader.graph.hashing import digest
+
+
+@click.command(
+    "format",
+    epilog="Example: framefeed format recordings/ --rename obs/img=obs/rgb --drop 'debug*'",
+)
+@click.argument("path", required=False)
+@click.option("-cd", "--container_dir", help="The same as PATH.")
+@click.option("-f", "--format", "text", help="Keep only these: a JSON mask or list of key chains.")
+@click.option(
+    "-ff",
+    "--format_file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The same, from a file.",
+)
+@click.option("--keep", multiple=True, help="Keep only this key chain or glob. Repeatable.")
+@click.option("--drop", multiple=True, help="Remove this key chain or glob. Repeatable.")
+@click.option("--rename", multiple=True, metavar="OLD=NEW", help="Comes first. Repeatable.")
+@click.option("--name-template", help="As in open_store.")
+@click.option("--dry-run", is_flag=True, help="Check and report, but change nothing.")
+@common.num_workers
+@common.as_json
+def format_containers(
+    path: str | None,
+    container_dir: str | None,
+    text: str | None,
+    format_file: Path | None,
+    keep: tuple[str, ...],
+    drop: tuple[str, ...],
+    rename: tuple[str, ...],
+    name_template: str | None,
+    dry_run: bool,
+    num_workers: int | None,
+    as_json: bool,
+) -> None:
+    """Keep, drop or rename key chains in every JSON container at PATH, in place."""
+    if (path is None) == (container_dir is None):
+        raise click.UsageError("give the data set's folder once, as PATH or with -cd")
+    ways_to_keep = (text is not None) + (format_file is not None) + bool(keep)
+    if ways_to_keep > 1 or not (ways_to_keep or drop or rename):
+        raise click.UsageError("give exactly one of -f, -ff and --keep, or --drop or --rename")
+    mask = format_file.read_bytes() if format_file else None if text is None else text.encode()
+    renames = {old: new for old, _, new in (pair.partition("=") for pair in rename)}
+    if len(renames) < len(rename):
+        raise click.UsageError("a key is renamed twice")
+    change = Format(keep or None if mask is None else chains_to_keep(mask), drop, renames)
+
+    root = Path(path or container_dir or "").expanduser().resolve()
+    listing = list_frames(root, name_template, lengths=None, allow_gaps=True)
+    paths = [os.path.join(listing.folder, name) for name in listing.names]
+    survey = _survey(change, paths, num_workers)
+    # A name that only the finished files had no longer matches after a kill.
+    marker = cache_folder() / f"{digest(ascii((listing.folder, change)))}.unfinished"
+    if survey.chains and not marker.exists():
+        change.check_matches(survey.chains)
+    if survey.problems:
+        raise click.ClickException(
+            f"nothing was changed, since {len(survey.problems):,} of {len(paths):,} files cannot "
+            f"be formatted. The first: {survey.problems[0]}"
+        )
+    if not dry_run:
+        with _unfinished(marker):
+            _rewrite(change, survey.to_change, num_workers)
+            remove_leftovers(listing.folder, set(listing.names))
+
+    report = {
+        "files": len(paths),
+        "changed": len(survey.to_change),
+        "kept": sorted(survey.kept),
+        "removed": sorted(survey.chains - survey.kept),
+        "dry_run": dry_run,
+    }
+    click.echo(
+        json.dumps(report)
+        if as_json
+        else f"{'Would change' if dry_run else 'Changed'} {len(survey.to_change):,} of "
+        f"{len(paths):,} files.\nKept: {', '.join(sorted(survey.kept))}\n"
+        f"Removed: {', '.join(sorted(survey.chains - survey.kept)) or 'nothing'}"
+    )
+
+
+def _survey(change: Format, paths: list[str], workers: int | None) -> Survey:
+    whole = Survey([], set(), set(), [])
+    for part in common.in_pieces(change.survey, paths, "Checking", "files", workers):
+        whole.to_change.extend(part.to_change)
+        whole.chains.update(part.chains)
+        whole.kept.update(part.kept)
+        whole.problems.extend(part.problems)
+    return whole
+
+
+def _rewrite(change: Format, paths: list[str], workers: int | None) -> None:
+    def rewrite(piece: list[str]) -> int:
+        for path in piece:
+            change.rewrite(path)
+        return len(piece)
+
+    sum(common.in_pieces(rewrite, paths, "Formatting", "files", workers))
+
+
+@contextmanager
+def _unfinished(marker: Path) -> Iterator[None]:
+    """The marker stays if the block does not end well."""
+    with suppress(OSError):
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+    yield
+    with suppress(OSError):
+        marker.unlink()

@@ -1,0 +1,68 @@
+"""`framefeed view`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from containers import arguments
+from containers.files import replacing
+from containers.index_map import Spans
+from dataloader import Dataset
+from dataloader.cli import common
+
+_COUNT = click.IntRange(min=1)
+
+
+@click.command(epilog="Example: framefeed view recordings/ -o sheet.png --sequence 3")
+@click.argument("path")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="sheet.png"
+)
+@click.option("--sequence", type=int, help="The sequence to show.  [default: 0]")
+@click.option("--batch-size", type=click.IntRange(1, 64), help="Show a shuffled batch instead.")
+@click.option("--window-size", type=_COUNT, default=8, help="Frames in each window of the batch.")
+@click.option("--seed", type=int, default=0, help="For the batch's shuffle.")
+@click.option("--columns", type=click.IntRange(1, 64), default=8, help="Pictures in a row.")
+@click.option("--keys", multiple=True, help="Show only this key chain or glob. Repeatable.")
+@common.store_options
+def view(
+    path: str,
+    output: Path,
+    sequence: int | None,
+    batch_size: int | None,
+    window_size: int,
+    seed: int,
+    columns: int,
+    keys: tuple[str, ...],
+    store_options: dict[str, Any],
+) -> None:
+    """Draw a contact sheet of one sequence, or of one batch, of the data set at PATH."""
+    from containers.tools import sheet  # OpenCV is slow to import
+
+    if output.suffix.lower() != ".png":
+        raise click.BadParameter(
+            "the sheet is a PNG, so its name must end in .png", param_hint="-o"
+        )
+    if sequence is not None and batch_size is not None:
+        raise click.UsageError("give --sequence or --batch-size, not both")
+    store = common.opened(path, store_options)
+    starts = Spans(store.lengths).edges
+    if batch_size is None:
+        [sequence] = arguments.positions("--sequence", [sequence or 0], len(store.lengths))
+        windows = [np.arange(starts[sequence], starts[sequence + 1])]
+    else:  # the loader's order, on frame numbers in place of frames
+        numbers = Dataset.from_container({"frame": np.arange(starts[-1])}, lengths=store.lengths)
+        windows = list(numbers.window(window_size).shuffle(seed).batch(batch_size)[0].frame)
+    clips = []
+    for frames in windows:
+        if not len(frames):
+            raise click.ClickException(f"sequence {sequence} has no frames")
+        own = int(starts.searchsorted(frames[0], side="right")) - 1
+        title = f"sequence {own}, frames {frames[0] - starts[own]} to {frames[-1] - starts[own]}"
+        clips.append(sheet.Clip(title, frames, int(starts[own])))
+    picture = sheet.draw(store, clips, store.match(keys or "*", "--keys"), columns)
+    with replacing(output) as temporary:
+        picture.save(temporary, "PNG")
+    click.echo(f"Wrote {output} ({picture.width} x {picture.height})")
