@@ -1,5 +1,7 @@
 """The errors that data can cause, and a way to add context to any error."""
 
+import traceback
+
 
 class DataError(ValueError):
     """Stored data is damaged or does not fit the rest of its data set."""
@@ -30,6 +32,13 @@ def add_context(error: BaseException, context: str) -> None:
 def mark_damaged(error: BaseException) -> None:
     """Record that the stored bytes caused `error`, so that reading again would not help."""
     error.__dict__["_damaged"] = True
+
+
+def is_from_pillow(error: BaseException) -> bool:
+    """Pillow reports a damaged image as an OSError, but without the system's error number."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    origin = frames[-1].f_globals.get("__name__", "") if frames else ""
+    return isinstance(error, OSError) and error.errno is None and origin.startswith("PIL.")
 
 
 def is_damaged(error: BaseException) -> bool:

@@ -104,7 +104,7 @@ class SeqDataLoader(Loader):
         super().__init__(
             schedule, facts, num_workers, device, timeout, seed if skips_damage else None
         )
-        self._skips = SkipLog(max_skipped_share, -(-len(windows) // self.world_size))
+        self._skips = SkipLog(max_skipped_share, len(windows), self.world_size)
         if not self:
             warnings.warn(
                 f"drop_last leaves no batch: there are {len(windows)} windows, and a batch takes "
@@ -129,7 +129,7 @@ class SeqDataLoader(Loader):
         return batch
 
     def _hand_over(self, batch: Container, job: Job) -> Container:
-        self._skips.record(job.step.start.epoch, len(job.step.request), job.substituted)
+        self._skips.record(job.step, job.substituted)
         if self._device_transform is None:
             return batch
         key = int(mix(self._seed, *job.step.start, self.rank, -3)[0])

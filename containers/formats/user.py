@@ -39,7 +39,7 @@ class UserStore(FormatStore):
         result = self._store.read(frames.copy(), keys=list(out), out=offered)
         if not isinstance(result, Mapping):
             raise TypeError(f"{self}.read must return a Container, but returned {result!r:.60}")
-        found = Container(result).flatten()
+        found, to_copy = Container(result).flatten(), {}
         for key, target in out.items():
             if key not in found:
                 raise DataError(f"{self}.read gave no {key!r}, which is in its schema")
@@ -52,7 +52,11 @@ class UserStore(FormatStore):
                     f"{self}.read gave {key!r} as {field_of(array)}, but by its schema "
                     f"{len(frames)} frames are {expected}"
                 )
-            target[...] = array
+            # It may be a view of another key's array, which is about to be overwritten.
+            is_borrowed = any(np.may_share_memory(array, other) for other in out.values())
+            to_copy[key] = array.copy() if is_borrowed else array
+        for key, array in to_copy.items():
+            out[key][...] = array
 
     def decodes(self, keys: Collection[str]) -> int:
         """A guess: one for each leaf shaped like an image, and at least one for any numbers."""
@@ -60,7 +64,10 @@ class UserStore(FormatStore):
         return sum(len(field.shape) > 1 for field in fields) or min(len(fields), 1)
 
     def file_of(self, frame: int) -> str | None:
-        return self._store.file_of(frame) if hasattr(self._store, "file_of") else None
+        try:
+            return self._store.file_of(frame)
+        except Exception:  # it is optional, and must not hide the error that it is to explain
+            return None
 
     def __repr__(self) -> str:
         return type(self._store).__name__

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from containers import SequenceIndexMap
-from containers.errors import mark_damaged
+from containers.errors import is_from_pillow, mark_damaged
 from containers.schema import Arrays, allocate
 from containers.store import FormatStore
 from dataloader.graph.hashing import digest, mix
@@ -77,7 +77,7 @@ class StoreSource(Node):
         try:
             reader.call(self, request, self.store.read_into, frames, target, stage="read")
         except Exception as error:
-            if isinstance(error, ValueError):
+            if isinstance(error, ValueError) or is_from_pillow(error):
                 mark_damaged(error)
             if count == 1:
                 raise

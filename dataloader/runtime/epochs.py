@@ -1,5 +1,6 @@
 """Which position each iterator starts from, and which one moves the saved state."""
 
+import warnings
 import weakref
 from dataclasses import dataclass
 
@@ -28,17 +29,21 @@ class Epochs:
         self._is_loaded = False
         self._setting = self._newest_setting = 0
 
-    def _leads(self, cursor: Cursor) -> bool:
-        return self._leader is not None and self._leader() is cursor
+    def _running(self) -> Cursor | None:
+        """The cursor that moves the saved position, if its iterator still exists."""
+        return self._leader() if self._leader else None
+
+    def _upcoming(self) -> Position:
+        return self._next or Position(self.saved.epoch + 1, 0)
 
     def _prepare_next(self) -> Position:
-        self.saved = self._next = self._next or Position(self.saved.epoch + 1, 0)
+        self.saved = self._next = self._upcoming()
         self._leader = None
         return self.saved
 
     def new_cursor(self) -> Cursor:
         self._newest_setting = self._setting
-        return Cursor(self._prepare_next(), self._setting)
+        return Cursor(self._upcoming() if self._running() else self._prepare_next(), self._setting)
 
     def load(self, position: Position) -> None:
         self.saved = self._next = position
@@ -46,16 +51,22 @@ class Epochs:
         self._setting += 1
 
     def set_epoch(self, epoch: int) -> None:
+        self._setting += 1
         if self._next is not None and self._next.epoch == epoch:
             return
+        if self._is_loaded and self._next == (epoch + 1, 0):
+            warnings.warn(
+                f"set_epoch({epoch}) repeats an epoch that the loaded state has finished; to go "
+                "on, start from state['epoch']",
+                stacklevel=3,
+            )
         self._next, self._is_loaded = Position(epoch, 0), False
-        self._setting += 1
-        if not (self._leader and self._leader() and self.saved.epoch == epoch):
+        if not (self._running() and self.saved.epoch == epoch):
             self._prepare_next()
 
     def before_batch(self, cursor: Cursor) -> None:
         if cursor.has_begun:
-            takes_next = self._is_loaded and self._leads(cursor)
+            takes_next = self._is_loaded and self._running() is cursor
         else:  # unless the position was set anew for a later iterator
             takes_next = cursor.setting >= self._newest_setting
         cursor.has_begun = True
@@ -65,7 +76,7 @@ class Epochs:
 
     def after_batch(self, cursor: Cursor, position: Position) -> None:
         cursor.move(position)
-        if self._leads(cursor):
+        if self._running() is cursor:
             self.saved = position
             if not position.offset:
-                self._leader, self._next = None, position
+                self._leader, self._next = None, self._next or position

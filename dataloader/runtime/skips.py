@@ -4,27 +4,29 @@ import warnings
 from typing import Any
 
 from containers import DataError, arguments
+from dataloader.runtime.schedule import Position, Step
 
 _MOST_REASONS = 100
-# The share is of an epoch's windows so far, but of no fewer than this: the epoch's length, held
+# The share is of a rank's windows so far, but of no fewer than this: the epoch's length, held
 # within these bounds. One bad frame at the start, or in a tiny data set, must not end the run.
 _FEWEST_JUDGED = (100, 2000)
 
 
 class SkipLog:
-    def __init__(self, max_share: float, epoch_length: int) -> None:
+    def __init__(self, max_share: float, epoch_length: int, world_size: int) -> None:
+        self._world_size = world_size
         self._max_share = arguments.positive_number("max_skipped_share", max_share)
         if self._max_share > 1:
             raise ValueError(f"max_skipped_share must be at most 1, got {max_share}")
         self._fewest_judged = sorted([epoch_length, *_FEWEST_JUDGED])[1]
         self._total = 0
         self._reasons: dict[str, None] = {}
-        self._epoch, self._seen, self._skipped = 0, 0, 0
+        self._reached, self._skipped = Position(0, 0), 0
 
-    def record(self, epoch: int, windows: int, reasons: dict[int, str]) -> None:
-        if epoch != self._epoch:
-            self._epoch, self._seen, self._skipped = epoch, 0, 0
-        self._seen += windows
+    def record(self, step: Step, reasons: dict[int, str]) -> None:
+        if step.start.epoch != self._reached.epoch or step.start.offset < self._reached.offset:
+            self._skipped = 0
+        self._reached = Position(step.start.epoch, step.start.offset + 1)
         if not reasons:
             return
         first = reasons[min(reasons)]
@@ -38,11 +40,12 @@ class SkipLog:
         self._skipped += len(reasons)
         for row in sorted(reasons)[: _MOST_REASONS - len(self._reasons)]:
             self._reasons[reasons[row]] = None
-        judged = max(self._seen, self._fewest_judged)
-        if self._skipped > self._max_share * judged:
+        # From the position, so that a resumed run is judged no more strictly than a whole one.
+        seen = step.start.offset // self._world_size + len(step.request)
+        if self._skipped > self._max_share * max(seen, self._fewest_judged):
             raise DataError(
-                f"giving up: {self._skipped} of {self._seen} windows so far in epoch {epoch} are "
-                f"damaged, more than max_skipped_share={self._max_share:g}. The latest: {first}"
+                f"giving up: {self._skipped} of {seen} windows so far in epoch {step.start.epoch} "
+                f"are damaged, more than max_skipped_share={self._max_share:g}. The latest: {first}"
             )
 
     def report(self) -> dict[str, Any]:

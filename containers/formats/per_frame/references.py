@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from containers.codecs import array_file, depth, image
-from containers.errors import DataError, MissingFileError, add_context, mark_damaged
+from containers.errors import DataError, MissingFileError, add_context, is_from_pillow, mark_damaged
 from containers.files import read_bytes
 from containers.formats.per_frame.tables import REMEDY
 from containers.schema import Arrays
@@ -108,6 +108,6 @@ def _run_user_decoder(decoder: Callable[[bytes], Any], data: bytes, path: str) -
         return array_file.flatten(decoder(data))
     except Exception as error:
         add_context(error, f"decoding {path}")
-        if not isinstance(error, OSError | MemoryError | ImportError):
+        if is_from_pillow(error) or not isinstance(error, OSError | MemoryError | ImportError):
             mark_damaged(error)
         raise

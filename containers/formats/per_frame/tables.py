@@ -19,9 +19,10 @@ REMEDY = "Repair the file, or leave out its frame with skip= or its key with exc
 
 
 class Table:
-    """Parses a frame whenever it is read, and holds it to the types of frame 0."""
+    """Parses a frame whenever it is read, and holds it to the types of the first."""
 
     fields: dict[str, Field]
+    _model = 0  # the first frame that parses
 
     def __init__(self, listing: Listing, dtypes: Mapping[str, np.dtype]) -> None:
         self.folder = str(listing.folder)
@@ -35,7 +36,10 @@ class Table:
             raise DataError(f"{self.path(0)} holds no values")
 
     def _describe(self, listing: Listing) -> None:
-        columns = self._columns(parse(self.folder, listing.names[:1]), 1)
+        for frame, name in enumerate(listing.names):
+            if columns := self._columns(parse(self.folder, [name]), 1):
+                self._model = frame
+                break
         self.fields = {key: column.field for key, column in columns.items()}
 
     def _settle_clashes(self) -> None:
@@ -82,8 +86,9 @@ class Table:
             leaves = self._leaves(frame)
             if extra := leaves.keys() - self.fields.keys():
                 raise DataError(
-                    f"{self.path(frame)} has the key {min(extra)!r}, which {self.path(0)} lacks. "
-                    "Repair the file, or open with index=True and exclude= the key"
+                    f"{self.path(frame)} has the key {min(extra)!r}, which "
+                    f"{self.path(self._model)} lacks. Repair the file, or open with index=True "
+                    "and exclude= the key"
                 )
             for key, target in out.items():
                 target[row, ...] = self._fit(frame, leaves, key).reshape(target.shape[1:])
@@ -127,7 +132,7 @@ class Table:
             ) from None
 
     def _sound_example(self, key: str) -> str:
-        sound = np.setdiff1d(np.arange(len(self._names)), self.faults(key))
+        sound = np.setdiff1d(np.arange(self._model, len(self._names)), self.faults(key))
         return str(self._names[sound[0]]) if sound.size else "another frame"
 
 

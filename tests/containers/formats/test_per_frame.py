@@ -384,3 +384,8 @@ def test_limits_are_refused_before_anything_is_allocated(tmp_path):
 def test_a_linked_folder_finds_the_images_beside_its_target(data, tmp_path):
     (tmp_path / "containers").symlink_to(data / "containers")
     assert read_all(tmp_path) == read_all(tmp_path / "containers") == read_all(data)
+
+
+def test_without_an_index_a_broken_first_container_can_be_skipped(own_data):
+    halve(own_data / "containers/000000_000000.json")
+    assert open_store(own_data, index=False).read([1]).id.tolist() == [2]

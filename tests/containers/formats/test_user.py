@@ -61,3 +61,14 @@ def test_what_is_no_store_or_cannot_be_sent_is_explained():
     store.handle = threading.Lock()
     with pytest.raises(TypeError, match="cannot be sent to workers.*__getstate__"):
         first_batch(store, workers=1)
+
+
+def test_a_store_may_return_the_offered_arrays_under_other_keys():
+    class Swapped:
+        lengths, schema = [7], dict.fromkeys("ab", Field((), int))
+
+        def read(self, frames, keys=None, out=None):
+            out["a"][...], out["b"][...] = 1, 2
+            return {"a": out["b"], "b": out["a"]}
+
+    assert first_batch(Swapped()).select("a", "b")[0, 0] == {"a": 2, "b": 1}

@@ -1,13 +1,15 @@
 """Errors in users' code and damaged samples."""
 
 import errno
+import io
 import os
 import threading
 import traceback
 
 import pytest
+from PIL import Image
 
-from containers import DataError
+from containers import DataError, open_store
 from dataloader import Dataset, SeqDataLoader, WorkerError
 from tests.support import CodedStore, anchors, exact, noisy, write_dataset
 
@@ -156,3 +158,30 @@ def test_past_the_stated_share_it_gives_up(every, message):
         list(SeqDataLoader(store, 10, on_error="skip", num_workers=0))
     if every > 1:
         assert len(list(SeqDataLoader(store, 10, on_error="skip", max_skipped_share=0.2))) == 20
+
+
+@pytest.mark.filterwarnings("ignore:substituting")
+def test_a_resumed_or_repeated_epoch_is_judged_like_a_whole_one():
+    def make():
+        store = CodedStore([3000], before=lambda _, frame: frame < 2720 or int("damaged"))
+        return SeqDataLoader(store, 100, keys="id", shuffle=False, on_error="skip", num_workers=0)
+
+    loader = make()
+    for position in (2700, 0, 2700):
+        loader.load_state_dict(loader.state_dict() | {"epoch": 0, "position": position})
+        assert sum(batch.window_info.is_substitute.sum() for batch in loader) == 280
+
+
+@pytest.mark.filterwarnings("ignore:substituting")
+def test_pillows_errors_in_a_users_decoder_count_as_damage(own_data):
+    (own_data / "rgb/000002_000003.png").write_bytes(b"")
+    store = open_store(own_data, decoders={"*rgb": lambda data: Image.open(io.BytesIO(data))})
+    [batch] = SeqDataLoader(store, 30, on_error="skip", num_workers=0)
+    assert batch.window_info.is_substitute.sum() == 1
+
+
+def test_a_failing_file_of_does_not_hide_the_error():
+    store = failing_at((2, 5), ZeroDivisionError)
+    store.file_of = {}.__getitem__
+    with pytest.raises(ZeroDivisionError, match="sequence 2, frame 5"):
+        list(SeqDataLoader(store, 30, num_workers=0))

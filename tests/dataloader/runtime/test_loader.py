@@ -281,3 +281,23 @@ def test_a_script_that_multiprocessing_spawned_can_use_its_own_functions(tmp_pat
         "    multiprocessing.get_context('spawn').Process(target=main).start()\n"
     )
     assert run_script(tmp_path / "script.py") == "[0, 2, 4]\n"
+
+
+def test_set_epoch_always_decides_the_next_iterator(data, epochs):
+    loader, made = make(data), []
+    for _ in range(2):
+        loader.set_epoch(2)
+        made.append(iter(loader))
+    assert [take(batches, 1) for batches in made] == [epochs[2][:1]] * 2
+    loader.set_epoch(2)
+    assert exact(made[1]) == epochs[2][1:] and exact(loader) == epochs[2]
+    loader.load_state_dict(loader.state_dict())
+    with pytest.warns(UserWarning, match="repeats an epoch that the loaded state has finished"):
+        loader.set_epoch(2)
+
+
+def test_an_unused_iterator_does_not_take_the_state_from_a_running_one(data):
+    loader = make(data)
+    batches = iter(loader)
+    next(batches), iter(loader), next(batches)
+    assert loader.state_dict().items() >= {"epoch": 0, "position": 8}.items()
