@@ -1,5 +1,6 @@
 """Parsing many containers into blocks of like values, in parallel when there are enough."""
 
+import math
 import os
 import pickle
 import subprocess
@@ -64,7 +65,8 @@ def parse_in_parallel(folder: str, names: list[str]) -> Parsed:
     from tqdm import tqdm
 
     cores = min(usable_cores(), 16)
-    share = min(max(-(-len(names) // cores), fewest), most)
+    rounds = math.ceil(len(names) / (cores * most))  # whole ones, so that no core idles
+    share = max(math.ceil(len(names) / (cores * rounds)), fewest)
     jobs = [(folder, names[at : at + share], at) for at in range(0, len(names), share)]
     whole = Parsed([], {})
     with (
