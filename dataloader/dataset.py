@@ -93,7 +93,7 @@ class Dataset:
         """An item of epoch 0; for a slice or a list of positions, a Dataset."""
         if isinstance(index, slice):
             return Dataset(Slice(self._node, index))
-        length = 2**62 if self._node.length is None else self._node.length
+        length = self._node.bound
         if np.ndim(index):
             return Dataset(Take(self._node, arguments.positions("the index", index, length)))
         position = operator.index(index)

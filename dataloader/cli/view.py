@@ -48,20 +48,22 @@ def view(
     if sequence is not None and batch_size is not None:
         raise click.UsageError("give --sequence or --batch-size, not both")
     store = common.opened(path, store_options)
-    starts = Spans(store.lengths).edges
+    sequences = Spans(store.lengths)
     if batch_size is None:
         [sequence] = arguments.positions("--sequence", [sequence or 0], len(store.lengths))
-        windows = [np.arange(starts[sequence], starts[sequence + 1])]
+        windows = [np.arange(sequences.edges[sequence], sequences.edges[sequence + 1])]
     else:  # the loader's order, on frame numbers in place of frames
-        numbers = Dataset.from_container({"frame": np.arange(starts[-1])}, lengths=store.lengths)
+        numbers = Dataset.from_container(
+            {"frame": np.arange(sequences.total)}, lengths=store.lengths
+        )
         windows = list(numbers.window(window_size).shuffle(seed).batch(batch_size)[0].frame)
     clips = []
     for frames in windows:
         if not len(frames):
             raise click.ClickException(f"sequence {sequence} has no frames")
-        own = int(starts.searchsorted(frames[0], side="right")) - 1
-        title = f"sequence {own}, frames {frames[0] - starts[own]} to {frames[-1] - starts[own]}"
-        clips.append(sheet.Clip(title, frames, int(starts[own])))
+        owners, places = sequences.locate(frames)
+        title = f"sequence {owners[0]}, frames {places[0]} to {places[-1]}"
+        clips.append(sheet.Clip(title, frames, int(frames[0] - places[0])))
     picture = sheet.draw(store, clips, store.match(keys or "*", "--keys"), columns)
     with replacing(output) as temporary:
         picture.save(temporary, "PNG")

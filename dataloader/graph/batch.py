@@ -22,7 +22,7 @@ class Batch(Node):
         return f"batch({self.size}{', drop_last=True' * self.drop_last})"
 
     def _sizes(self, positions: np.ndarray) -> np.ndarray:
-        return np.minimum((self.child.length or 2**62) - positions * self.size, self.size)
+        return np.minimum(self.child.bound - positions * self.size, self.size)
 
     def redirect(self, request: Request) -> Request:
         sizes = self._sizes(request.positions)

@@ -83,6 +83,11 @@ class Node:
         return self.children[0]
 
     @property
+    def bound(self) -> int:
+        """The length, or for an endless node one that is never reached."""
+        return 2**62 if self.length is None else self.length
+
+    @property
     def name(self) -> str:
         return type(self).__name__.lower()
 

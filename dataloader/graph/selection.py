@@ -16,7 +16,7 @@ class Slice(Node):
             (n or 0) < 0 for n in (index.start, index.stop, index.step)
         ):
             raise ValueError(f"[{self.text}] counts from the end, but repeat() has none")
-        self.range = range(2**62 if child.length is None else child.length)[index]
+        self.range = range(child.bound)[index]
         self.length = None if child.length is None and index.stop is None else len(self.range)
 
     def label(self) -> str:

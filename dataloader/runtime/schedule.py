@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dataloader.graph.batch import Batch
-from dataloader.graph.cache import Cache
 from dataloader.graph.node import Node, Request
 from dataloader.graph.selection import Repeat, Shard, Slice, Take
 from dataloader.graph.shuffle import Shuffle
@@ -71,7 +70,7 @@ class BatchSchedule(Schedule):
         self.rank, self.world_size, self.even = rank, world_size, even
 
     def _own(self, offset: int) -> range:
-        end, world = 2**62 if self.node.length is None else self.node.length, self.world_size
+        end, world = self.node.bound, self.world_size
         if self.even:
             end += -((end - offset) % world) if self.drop_last else (offset - end) % world
         return range(offset + (self.rank - offset) % world, end, world)
@@ -97,7 +96,7 @@ class ItemSchedule(Schedule):
     def __init__(self, root: Node) -> None:
         self.node = self.counted = root
         self.batch_size, self._path = None, [root]
-        while isinstance(self._path[-1], Slice | Take | Repeat | Shuffle | Cache):
+        while isinstance(self._path[-1], Slice | Take | Repeat | Shuffle):
             self._path.append(self._path[-1].child)
         if isinstance(last := self._path[-1], Batch):
             self.node, self.batch_size = last.child, last.size

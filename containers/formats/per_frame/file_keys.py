@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from containers.errors import DataError
 from containers.formats.per_frame.references import References
 from containers.formats.per_frame.tables import Table
-from containers.schema import Field, allocate, field_of
+from containers.schema import Field, field_of
 
 _SAMPLES = 8
 
@@ -40,12 +41,8 @@ def _sample(table: Table, key: str) -> list[str]:
     frames, names = table.frames_with_text(key), []
     spread = np.linspace(0, len(frames) - 1, min(_SAMPLES, len(frames))).astype(np.int64)
     for frame in frames[spread]:
-        cells = allocate({key: table.fields[key]}, 1)
-        try:
-            table.read_into(np.array([frame]), cells)
-        except DataError:
-            continue
-        names.append(cells[key].flat[0])
+        with suppress(DataError):
+            names.append(table.strings(frame, key)[0])
     return names
 
 

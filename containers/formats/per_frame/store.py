@@ -209,13 +209,10 @@ class PerFrameStore(FormatStore):
 
     def stored_size(self, key: str, frames: np.ndarray) -> int | None:
         column, sizes = self._column_of(key), []
-        names = allocate({column: self._table.fields[column]}, 1)
         for frame in frames if key in self._file_leaves else ():
             with suppress(OSError, DataError):
-                self._table.read_into(np.array([frame]), names)
-                sizes.append(
-                    sum(os.path.getsize(self._references.path(n)) for n in names[column].flat)
-                )
+                paths = map(self._references.path, self._table.strings(frame, column))
+                sizes.append(sum(map(os.path.getsize, paths)))
         return sum(sizes) // len(sizes) if sizes else None
 
     def file_of(self, frame: int) -> str:

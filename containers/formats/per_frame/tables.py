@@ -13,7 +13,7 @@ from containers.formats.per_frame import index_file
 from containers.formats.per_frame.columns import build_columns, needs_float64
 from containers.formats.per_frame.listing import Listing
 from containers.formats.per_frame.parsing import Parsed, parse, parse_in_parallel
-from containers.schema import TEXT, Arrays, Field, cast, field_of
+from containers.schema import TEXT, Arrays, Field, allocate, cast, field_of
 
 REMEDY = "Repair the file, or leave out its frame with skip= or its key with exclude="
 
@@ -92,6 +92,12 @@ class Table:
                 )
             for key, target in out.items():
                 target[row, ...] = self._fit(frame, leaves, key).reshape(target.shape[1:])
+
+    def strings(self, frame: int, key: str) -> list[str]:
+        """What one frame has under a key that holds text."""
+        cells = allocate({key: self.fields[key]}, 1)
+        self.read_into(np.array([frame]), cells)
+        return cells[key].ravel().tolist()
 
     def _leaves(self, frame: int) -> dict[str, Any]:
         path = self.path(frame)
