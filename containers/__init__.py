@@ -6,5 +6,6 @@ from containers.formats import open_store
 from containers.index_map import SequenceIndexMap
 from containers.schema import Field
 from containers.store import Store
+from containers.writing.writer import Writer
 
-__all__ = ["Container", "DataError", "Field", "SequenceIndexMap", "Store", "open_store"]
+__all__ = ["Container", "DataError", "Field", "SequenceIndexMap", "Store", "Writer", "open_store"]

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from containers.schema import Field
+
 T = TypeVar("T")
 
 _UNITS = {"": 1} | {
@@ -51,6 +53,12 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def percentage(name: str, value: Any) -> int:
+    if integer(name, value, minimum=1) > 100:
+        raise ValueError(f"{name} must be at most 100, got {value}")
+    return int(value)
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, got {value!r}")
@@ -82,3 +90,18 @@ def byte_count(name: str, value: Any) -> int:
     if not match:
         raise ValueError(f"{name} must be bytes or a size such as '2GiB' or '500MB', got {value!r}")
     return int(float(match[1]) * _UNITS[match[2] or ""])
+
+
+def dtypes(value: Any) -> dict[str, np.dtype]:
+    """Key pattern -> a number type or text."""
+    checked = {}
+    for pattern, dtype in text_mapping("dtypes", value).items():
+        try:
+            checked[pattern] = Field((), dtype).dtype
+            if checked[pattern].kind not in "biufU":
+                raise TypeError
+        except TypeError:
+            raise TypeError(
+                f"dtypes[{pattern!r}] must be a number type or str, got {dtype!r}"
+            ) from None
+    return checked

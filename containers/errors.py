@@ -1,6 +1,8 @@
 """The errors that data can cause, and a way to add context to any error."""
 
+import importlib
 import traceback
+from typing import Any
 
 
 class DataError(ValueError):
@@ -11,10 +13,23 @@ class MissingFileError(FileNotFoundError, DataError):
     """A file that the data set needs is not in its folder."""
 
 
+class ChecksumError(DataError):
+    """Stored bytes are not those that were written."""
+
+
 class UnknownKeyError(KeyError, ValueError):
     """A key chain or pattern matches nothing."""
 
     __str__ = ValueError.__str__  # KeyError would put the message in quotes
+
+
+def import_extra(module: str, extra: str, user: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise ImportError(f"{user} needs {error.name}: pip install 'framefeed[{extra}]'") from None
 
 
 def add_context(error: BaseException, context: str) -> None:

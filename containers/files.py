@@ -1,9 +1,10 @@
-"""Reading and writing whole files."""
+"""Whole files, locks between processes, and the cache folder."""
 
 import os
+import sys
 import uuid
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -33,3 +34,37 @@ def remove_leftovers(folder: Path, names: Container[str]) -> None:
     for leftover in folder.glob(".*.????????.tmp"):
         if leftover.name[1:].rsplit(".", 2)[0] in names:
             leftover.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make its list of names outlast a power cut, where the file system offers that."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            with suppress(OSError):
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """The system frees the lock if its holder dies."""
+    import filelock  # slow to import
+
+    with filelock.FileLock(path, timeout=-1 if wait else 0, thread_local=False):
+        yield
+
+
+def try_lock(path: Path, holder: ExitStack) -> bool:
+    try:
+        holder.enter_context(locked(path, wait=False))
+    except TimeoutError:
+        return False
+    return True
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("FRAMEFEED_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "framefeed")

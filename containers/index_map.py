@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from containers import arguments
+from containers.errors import MissingFileError
 
 Skips = Iterable[tuple[int | None, int | None]]
 
@@ -79,6 +80,25 @@ class SequenceIndexMap:
         sequence, _ = self._stored.locate(self._run_starts)
         opens_sequence = np.flatnonzero(np.diff(sequence, prepend=-1))
         return np.diff(self._runs.edges[opens_sequence], append=len(self))
+
+
+def limit_lengths(place: object, found: np.ndarray, lengths: Any) -> np.ndarray:
+    """The frames to use, by the `lengths` option of `open_store`."""
+    if lengths is None:
+        return found
+    if not isinstance(lengths, Iterable):
+        return np.minimum(found, arguments.integer("lengths", lengths, minimum=1))
+    wanted = arguments.integers("lengths", lengths)
+    if len(wanted) > len(found):
+        raise ValueError(f"lengths lists {len(wanted)} sequences, but {place} has {len(found)}")
+    if not wanted.any() or (wanted < 0).any():
+        raise ValueError(f"lengths must list counts of frames, got {lengths!r:.80}")
+    for sequence in np.flatnonzero(wanted > found[: len(wanted)]):
+        raise MissingFileError(
+            f"lengths gives sequence {sequence} {wanted[sequence]} frames, but {place} has "
+            f"{found[sequence]}. Restore the missing files or correct lengths"
+        )
+    return wanted
 
 
 def _choose(sequences: Any, count: int) -> np.ndarray:

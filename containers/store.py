@@ -1,7 +1,7 @@
 """Store: sequences of frames that can be read in any order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from containers import arguments
 from containers.container import Container
 from containers.keys import Patterns, match
 from containers.schema import Arrays, Field, allocate, field_of, finish_text, is_numeric
+
+REMEDY = "Repair the file, or leave out its frame with skip= or its key with exclude="
 
 
 class Store(ABC):
@@ -21,6 +23,9 @@ class Store(ABC):
 
     lengths: Any
     schema: Mapping[str, Field]
+    # Optional: frames a second, and named lists of sequences.
+    fps: float | None = None
+    splits: Mapping[str, Sequence[int]] = {}
 
     @abstractmethod
     def read(
@@ -49,6 +54,15 @@ class FormatStore(Store):
     def read_into(self, frames: np.ndarray, out: Arrays) -> None:
         """Fill row i of each array in `out` from `frames[i]`. The arguments are valid."""
 
+    def read_rows(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
+        """The same for row `rows[i]`."""
+        if len(rows) == 1 or (len(rows) and (np.diff(rows) == 1).all()):
+            self.read_into(frames, {key: out[key][rows[0] : rows[-1] + 1] for key in out})
+            return
+        self.read_into(frames, found := allocate({k: self.schema[k] for k in out}, len(rows)))
+        for key, values in found.items():
+            out[key][rows] = values
+
     @abstractmethod
     def decodes(self, keys: Collection[str]) -> int:
         """How many files are decoded to read `keys` of one frame."""
@@ -56,12 +70,23 @@ class FormatStore(Store):
     def match(self, patterns: Patterns, argument: str) -> list[str]:
         return match(patterns, self.schema, argument)
 
+    def choose(self, keys: Patterns | None, exclude: Patterns | None) -> list[str]:
+        chosen = list(self.schema) if keys is None else self.match(keys, "keys")
+        left = () if exclude is None else self.match(exclude, "exclude")
+        if not (chosen := [key for key in chosen if key not in left]):
+            raise ValueError(f"keys and exclude leave nothing of {', '.join(self.schema)}")
+        return chosen
+
     def gaps(self) -> list[str]:
         """Where frames seem to be missing between those that the store has."""
         return []
 
     def stored_size(self, key: str, frames: np.ndarray) -> int | None:
         """The mean size of the files that hold `key` for these frames, if it has its own."""
+        return None
+
+    def image_file(self, frame: int, key: str) -> bytes | None:
+        """The stored bytes, if `image.decode` of them is all that reading does."""
         return None
 
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
@@ -85,3 +110,13 @@ class FormatStore(Store):
                 arrays[key] = target
         self.read_into(frames, arrays)
         return Container({key: finish_text(arrays[key], field) for key, field in fields.items()})
+
+
+class RowStore(FormatStore):
+    """A store that can fill scattered rows without a copy."""
+
+    @abstractmethod
+    def read_rows(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None: ...
+
+    def read_into(self, frames: np.ndarray, out: Arrays) -> None:
+        self.read_rows(frames, out, np.arange(len(frames)))

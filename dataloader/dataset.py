@@ -217,8 +217,5 @@ def store_source(
     source: Any, keys: Patterns | None, exclude: Patterns | None, sequences: Any, skip: Skips | None
 ) -> StoreSource:
     store = as_format_store(open_store(source) if isinstance(source, str | os.PathLike) else source)
-    chosen = list(store.schema) if keys is None else store.match(keys, "keys")
-    left = () if exclude is None else store.match(exclude, "exclude")
-    if not (chosen := [key for key in chosen if key not in left]):
-        raise ValueError(f"keys and exclude leave nothing of {', '.join(store.schema)}")
+    chosen = store.choose(keys, exclude)
     return StoreSource(store, SequenceIndexMap(store.lengths, sequences, skip), chosen)

@@ -179,3 +179,54 @@ def command(*words):
     from dataloader.cli import main
 
     return CliRunner().invoke(main, [*map(str, words)], catch_exceptions=False)
+
+
+def record(root, lengths=LENGTHS, format="packed", first=0, **options):
+    from containers import Writer
+
+    with Writer(root, format, **options) as writer:
+        for number, length in enumerate(lengths, first):
+            with writer.sequence() as sequence:
+                for frame in range(length):
+                    sequence.append(coded(number, frame))
+    return root
+
+
+def everything(store, **options):
+    """The lengths and all bytes of a store, or of the data set at a path."""
+    from containers import open_store
+
+    store = store if hasattr(store, "read") else open_store(store, **options)
+    return list(store.lengths), exact([store.read(range(sum(store.lengths)))])[0]
+
+
+def every_type(number):
+    """A frame with extreme values of every kind of field."""
+    rng = np.random.default_rng(number)
+    frame = {
+        "rgb": rng.integers(0, 256, (9, 11, 3), np.uint8),
+        "red": np.full((16, 16, 3), (255, 0, 0), np.uint8),
+        "cam/depth": np.tile(np.array([0, 255, 256, 65535], np.uint16), (8, 2)) // (number + 1),
+        "cam/depth_colours": rng.integers(0, 256, (8, 8, 4), np.uint8),
+        "cam/depth_column": rng.integers(0, 65536, (8, 8, 1), np.uint16),
+        "cam/depth_metres": rng.normal(size=(24, 24)).astype(np.float32),
+        "mask": rng.random((48, 48)) < 0.5,
+        "odd": np.array([np.nan, np.inf, -np.inf, -0.0, 1e-45, 0.1, 3e38], np.float32),
+        "whole floats": np.array([1.0, number]),
+        "wrapped": np.full((1, 1, 2), number, np.int16),
+        "nothing": np.zeros((0, 3), np.float32),
+        "complex": np.complex64(number + 2j),
+        "half": np.float16(0.1 * number),
+        "done": np.bool_(number % 2),
+        "text": f'photo "{number}" é\n\U0001f916.png',
+        "words": np.array([["a", ""], ["../b.npy", "c" * number]]),
+    }
+    for dtype in map(np.dtype, ["int8", "uint8", "int32", "uint32", "int64", "uint64"]):
+        frame[f"limits/{dtype}"] = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    return frame
+
+
+def every_type_stacked(count):
+    return exact(
+        [Container.stack([Container(every_type(n)).map(np.asarray) for n in range(count)])]
+    )[0]

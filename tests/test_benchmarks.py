@@ -13,4 +13,9 @@ def test_the_contenders_agree_and_are_measured(tmp_path):
 
 def test_the_scale_benchmarks_run():
     lines = run_script("-m", "benchmarks.scale", "--smoke").splitlines()
-    assert [line.split(":")[0] for line in lines] == ["start", "resume", "reopen", "soak"]
+    assert [line.split(":")[0] for line in lines] == ["start", "resume", "reopen", "packed", "soak"]
+
+
+def test_the_codec_benchmark_runs():
+    lines = run_script("-m", "benchmarks.codec", "--smoke").splitlines()
+    assert [line.split(":")[0] for line in lines] == ["colour", "depth"]

@@ -12,6 +12,8 @@ import imagecodecs
 import numpy as np
 import simplejpeg
 
+from containers.schema import field_of
+
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -30,6 +32,30 @@ def decode(data: bytes, out: np.ndarray | None = None) -> np.ndarray:
     if data.startswith(_PNG_SIGNATURE):
         return _decode_png(data, out)
     return _decode_with_pillow(data)
+
+
+def decode_into(data: bytes, out: np.ndarray) -> None:
+    """`out` may have a last axis of size 1, which no file records."""
+    target = out[..., 0] if out.shape[2:] == (1,) else out
+    if (pixels := decode(data, target)) is not target:
+        if field_of(pixels) != field_of(target):
+            raise ValueError(f"it is {field_of(pixels)}, but {field_of(out)} is expected")
+        target[...] = pixels
+
+
+def encode(pixels: np.ndarray, codec: str, jpeg_quality: int) -> bytes:
+    pixels = np.ascontiguousarray(pixels).reshape(*pixels.shape[:2], -1)
+    _check_size(pixels.shape[1], pixels.shape[0])
+    if codec == "png":  # the default level takes three times as long, to save a twentieth
+        return bytes(imagecodecs.png_encode(pixels, level=3))
+    if pixels.shape[2] == 1:
+        return simplejpeg.encode_jpeg(pixels, jpeg_quality, "GRAY", "Gray")
+    return simplejpeg.encode_jpeg(pixels, jpeg_quality, "RGB", "420")
+
+
+def suffix_of(data: bytes) -> str:
+    """For a file that `decode` reads."""
+    return {b"\xff": ".jpg", b"\x89": ".png", b"B": ".bmp", b"R": ".webp"}[data[:1]]
 
 
 def has_palette(data: bytes) -> bool:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from containers.errors import ChecksumError
 from containers.index_map import Spans
 from containers.schema import Arrays, allocate
 from containers.store import FormatStore
 
 
 class Problem(NamedTuple):
-    kind: str  # "gap", "missing", "damaged", "nan" or "warning"
+    kind: str  # "gap", "missing", "damaged", "checksum", "nan" or "warning"
     message: str
     sequence: int | None = None
     frame: int | None = None
@@ -64,4 +65,6 @@ class Checker:
 
 
 def _kind(error: Exception) -> str:
+    if isinstance(error, ChecksumError):
+        return "checksum"
     return "missing" if isinstance(error, FileNotFoundError) else "damaged"

@@ -9,13 +9,14 @@ import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from containers import keys
 from containers.codecs import json_text
 from containers.errors import DataError
 from containers.files import replacing
 
+T = TypeVar("T")
 Names = tuple[str, ...]
 Leaves = dict[Names, Any]
 
@@ -82,6 +83,11 @@ class Format:
         with replacing(path, follow_link=False) as temporary:
             temporary.write_bytes(text.encode("utf-8", "backslashreplace"))
             shutil.copymode(path, temporary)
+
+    def applied_to(self, table: Mapping[str, T]) -> dict[str, T]:
+        """The same change to a table by key chain."""
+        renamed = {self._renamed(tuple(chain.split("/"))): table[chain] for chain in table}
+        return {_chain(names): value for names, value in self._selected(renamed).items()}
 
     def _stages(self, path: str) -> tuple[Leaves, Leaves, Leaves]:
         """The file's leaves as they are, after the renames, and at the end."""

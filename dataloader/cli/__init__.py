@@ -10,6 +10,8 @@ from dataloader.cli.check import check
 from dataloader.cli.demo import demo
 from dataloader.cli.format import format_containers
 from dataloader.cli.info import info
+from dataloader.cli.pack import pack
+from dataloader.cli.unpack import unpack
 from dataloader.cli.view import view
 
 
@@ -26,7 +28,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[bench, check, demo, format_containers, info, view],
+    commands=[bench, check, demo, format_containers, info, pack, unpack, view],
     context_settings={"show_default": True},
 )
 @click.version_option(package_name="framefeed")

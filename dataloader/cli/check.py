@@ -18,7 +18,7 @@ from dataloader.cli import common
 @common.as_json
 def check(path: str, store_options: dict[str, Any], num_workers: int | None, as_json: bool) -> None:
     """Decode all of the data set at PATH, and list every problem. Exits with 1 if there is one."""
-    store = common.opened(path, store_options | {"allow_gaps": True})
+    store = common.opened(path, store_options, allow_gaps=True, disk_cache=0)
     checker, frames = Checker(store), range(int(store.lengths.sum()))
     problems = [] if store_options.get("allow_gaps") else checker.gaps()
     problems += checker.unreadable_keys

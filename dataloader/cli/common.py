@@ -1,14 +1,13 @@
 """What the commands on a data set share: options, opening it, and running pieces in workers."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence, Sized
 from typing import Any, TypeVar
 
 import click
 from tqdm import tqdm
 
-from containers import open_store
-from containers.formats.user import as_format_store
+from containers.formats import open_preferring
 from containers.store import FormatStore
 from dataloader import Dataset
 
@@ -44,9 +43,15 @@ store_options = click.option(
 )
 
 
-def opened(path: str, options: dict[str, Any]) -> FormatStore:
+def key_choice(command: Callable[..., T]) -> Callable[..., T]:
+    keys = click.option("--keys", multiple=True, help="Only this key chain or glob. Repeatable.")
+    exclude = click.option("--exclude", multiple=True, help="Not this one. Repeatable.")
+    return keys(exclude(command))
+
+
+def opened(path: str, options: dict[str, Any], **preferences: Any) -> FormatStore:
     try:
-        return as_format_store(open_store(path, **options))
+        return open_preferring(path, preferences, **options)
     except TypeError as error:
         raise click.ClickException(str(error)) from error
 
@@ -54,13 +59,20 @@ def opened(path: str, options: dict[str, Any]) -> FormatStore:
 def in_pieces(
     fn: Callable[[Any], T], items: Sequence[Any], label: str, unit: str, workers: int | None
 ) -> Iterator[T]:
-    """`fn` of each piece of `items`, in order, behind a progress bar."""
     pieces = [items[start : start + _PIECE] for start in range(0, len(items), _PIECE)]
+    return in_order(fn, pieces, label, unit, workers)
+
+
+def in_order(
+    fn: Callable[[Any], T], pieces: Sequence[Sized], label: str, unit: str, workers: int | None
+) -> Generator[T, None, None]:
+    """`fn` of each piece, run in workers, behind a progress bar."""
     # A loader works ahead, so give it idle items there in place of a second pass.
     results = Dataset.from_indexable(pieces).map(fn).concat(Dataset.from_indexable(range(10**9)))
+    total = sum(map(len, pieces))
     with (
         results.prefetch(workers if len(pieces) > 1 else 0) as loader,
-        tqdm(desc=label, total=len(items), unit=f" {unit}", delay=1, leave=False) as bar,
+        tqdm(desc=label, total=total, unit=f" {unit}", delay=1, leave=False) as bar,
     ):
         for piece, result in zip(pieces, loader, strict=False):
             bar.update(len(piece))

@@ -4,13 +4,14 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from containers.files import remove_leftovers
-from containers.formats.per_frame.index_file import cache_folder
-from containers.formats.per_frame.listing import list_frames
+from containers.files import cache_folder, remove_leftovers
+from containers.formats import manifest
+from containers.formats.per_frame.listing import Listing, list_frames, manifest_folder
 from containers.tools.reformat import Format, Survey, chains_to_keep
 from dataloader.cli import common
 from dataloader.graph.hashing import digest
@@ -62,6 +63,8 @@ def format_containers(
     change = Format(keep or None if mask is None else chains_to_keep(mask), drop, renames)
 
     root = Path(path or container_dir or "").expanduser().resolve()
+    if (saved := manifest.read(root)) and saved.format == "packed":
+        raise click.ClickException(f"{root} is packed; to drop keys, pack it again with --exclude")
     listing = list_frames(root, name_template, lengths=None, allow_gaps=True)
     paths = [os.path.join(listing.folder, name) for name in listing.names]
     survey = _survey(change, paths, num_workers)
@@ -75,7 +78,7 @@ def format_containers(
             f"be formatted. The first: {survey.problems[0]}"
         )
     if not dry_run:
-        with _unfinished(marker):
+        with _unfinished(marker), _schema_following(change, root, listing):
             _rewrite(change, survey.to_change, num_workers)
             remove_leftovers(listing.folder, set(listing.names))
 
@@ -123,3 +126,17 @@ def _unfinished(marker: Path) -> Iterator[None]:
     yield
     with suppress(OSError):
         marker.unlink()
+
+
+@contextmanager
+def _schema_following(change: Format, root: Path, listing: Listing) -> Iterator[None]:
+    """While files of both kinds exist, the saved schema has the old names and the new."""
+    if listing.manifest is None:
+        yield
+        return
+    with manifest.editing(root := manifest_folder(root)) as saved:
+        assert saved is not None
+        saved, changed = replace(saved, source=None), change.applied_to(saved.keys)
+        manifest.save(root, replace(saved, keys={**saved.keys, **changed}))
+        yield
+        manifest.save(root, replace(saved, keys=changed))

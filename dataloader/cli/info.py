@@ -16,7 +16,7 @@ from dataloader.runtime.budget import size_text
 @common.as_json
 def info(path: str, store_options: dict[str, Any], as_json: bool) -> None:
     """List the sequences, keys, shapes, dtypes and sizes of the data set at PATH."""
-    summary = summarise(common.opened(path, {"allow_gaps": True} | store_options))
+    summary = summarise(common.opened(path, store_options, allow_gaps=True))
     click.echo(json.dumps(summary) if as_json else _text(summary))
 
 

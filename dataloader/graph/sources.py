@@ -67,26 +67,18 @@ class StoreSource(Node):
                     array[row] = array[first]
 
     def _read(self, request: Request, frames: np.ndarray, out: Arrays, reader: Reader) -> None:
-        assert self.schema is not None
-        rows, count = request.rows, len(request)
-        in_place = count == 1 or bool((np.diff(rows) == 1).all())
-        if in_place:
-            target = {key: array[rows[0] : rows[0] + count] for key, array in out.items()}
-        else:
-            target = allocate({key: self.schema[key] for key in out}, count)
         try:
-            reader.call(self, request, self.store.read_into, frames, target, stage="read")
+            reader.call(
+                self, request, self.store.read_rows, frames, out, request.rows, stage="read"
+            )
+            return
         except Exception as error:
             if isinstance(error, ValueError) or is_from_pillow(error):
                 mark_damaged(error)
-            if count == 1:
+            if len(request) == 1:
                 raise
             failure = error
-        else:
-            for key in () if in_place else out:
-                out[key][rows] = target[key]
-            return
-        for at in range(count):  # one by one, to name the frame at fault
+        for at in range(len(request)):  # one by one, to name the frame at fault
             self._read(request[at : at + 1], frames[at : at + 1], out, reader)
         raise failure
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from containers.files import replacing
+from containers.files import cache_folder, replacing
 from containers.formats.per_frame.columns import Column
 from containers.formats.per_frame.listing import Listing
 from containers.schema import Field
@@ -49,12 +49,6 @@ def load_or_build(listing: Listing, options: str, build: Callable[[], Columns]) 
             except OSError as error:
                 _warn_unsaved(error)
     return columns
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("FRAMEFEED_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "framefeed")
 
 
 def _warn_unsaved(error: OSError) -> None:

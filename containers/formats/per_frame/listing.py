@@ -1,20 +1,21 @@
 """From the names in a folder to sequences of frames."""
 
+import itertools
 import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from containers import arguments
 from containers.errors import DataError, MissingFileError
-from containers.index_map import Spans
+from containers.formats import manifest
+from containers.index_map import Spans, limit_lengths
 
 _NUMBER = re.compile(r"([0-9]+)")
+_FRAME_NAME = re.compile(r"(?![.~#]).*[0-9].*\.json", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"%\d*d|\{\w*(?::\w*)?\}")
 
 
@@ -23,6 +24,8 @@ class Listing(NamedTuple):
     names: list[str]  # in the order of frames
     lengths: np.ndarray
     gaps: list[str]  # the frames that are, or seem to be, missing
+    numbers: np.ndarray  # of the sequences, as in their names
+    manifest: manifest.Manifest | None
 
 
 def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps: bool) -> Listing:
@@ -31,11 +34,13 @@ def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps:
     if not root.is_dir():
         raise NotADirectoryError(f"{root} is a file; give the folder that holds the containers")
     folder = (root / "containers").resolve() if (root / "containers").is_dir() else root
-    entries = [name for name in os.listdir(folder) if not name.startswith((".", "~", "#"))]
+    entries, saved = _finished_entries(folder, manifest_folder(root))
     if name_template is None:
         names, numbers = _number_by_guess(folder, entries)
     else:
         names, numbers = _number_by_template(name_template, entries)
+    if not names and saved:
+        raise DataError(f"{root} has no finished sequence yet")
     if not names:
         found = f"It holds {', '.join(sorted(entries)[:5])}" if entries else "It is empty"
         raise FileNotFoundError(
@@ -45,8 +50,8 @@ def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps:
         )
     sequence, frame = _sequence_and_frame(folder, numbers)
     order = np.lexsort((frame, sequence))
-    found_lengths = np.unique(sequence, return_counts=True)[1]
-    kept_lengths = _limit(folder, found_lengths, lengths)
+    found_numbers, found_lengths = np.unique(sequence, return_counts=True)
+    kept_lengths = limit_lengths(folder, found_lengths, lengths)
     owner, offset = Spans(kept_lengths).locate(np.arange(kept_lengths.sum()))
     order = order[Spans(found_lengths).edges[owner] + offset]
     names = [names[i] for i in order.tolist()]
@@ -56,7 +61,34 @@ def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps:
         raise MissingFileError(f"{inner[0]}. {remedy}")
     if leading and not allow_gaps:
         warnings.warn(f"{leading[0]}. {remedy}", stacklevel=2)
-    return Listing(folder, names, kept_lengths, inner + leading)
+    return Listing(
+        folder, names, kept_lengths, inner + leading, found_numbers[: len(kept_lengths)], saved
+    )
+
+
+def manifest_folder(root: Path) -> Path:
+    """`root` may be the containers folder."""
+    return root.parent if root.name == "containers" and not (root / "containers").is_dir() else root
+
+
+def holds_frames(folder: Path) -> bool:
+    return any(map(_FRAME_NAME.fullmatch, os.listdir(folder)))
+
+
+def _finished_entries(folder: Path, root: Path) -> tuple[list[str], manifest.Manifest | None]:
+    """Leaves out the sequences that were being written at any time during the listing."""
+    before = manifest.read(root)
+    entries = [name for name in os.listdir(folder) if not name.startswith((".", "~", "#"))]
+    if (after := manifest.read(root)) is None or after.format != "containers":
+        return entries, None
+    if before is None:
+        return _finished_entries(folder, root)
+    after.check_is_whole(root)
+    if unfinished := range(before.sequences, after.begun):
+        heads = (name.partition("_")[0] for name in entries)
+        is_kept = [not (head.isdecimal() and int(head) in unfinished) for head in heads]
+        entries = list(itertools.compress(entries, is_kept))
+    return entries, after
 
 
 def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], list[list[str]]]:
@@ -112,24 +144,6 @@ def _sequence_and_frame(folder: Path, numbers: list[list[str]]) -> tuple[np.ndar
     except OverflowError:
         raise DataError(f"a file name in {folder} has a number beyond int64; rename it") from None
     return sequence, frame
-
-
-def _limit(folder: Path, found: np.ndarray, lengths: Any) -> np.ndarray:
-    if lengths is None:
-        return found
-    if not isinstance(lengths, Iterable):
-        return np.minimum(found, arguments.integer("lengths", lengths, minimum=1))
-    wanted = arguments.integers("lengths", lengths)
-    if len(wanted) > len(found):
-        raise ValueError(f"lengths lists {len(wanted)} sequences, but {folder} has {len(found)}")
-    if not wanted.any() or (wanted < 0).any():
-        raise ValueError(f"lengths must list counts of frames, got {lengths!r:.80}")
-    for sequence in np.flatnonzero(wanted > found[: len(wanted)]):
-        raise MissingFileError(
-            f"lengths gives sequence {sequence} {wanted[sequence]} frames, but {folder} has "
-            f"{found[sequence]}. Restore the missing files or correct lengths"
-        )
-    return wanted
 
 
 def _find_gaps(

@@ -1,7 +1,7 @@
 """The images and array files that containers name."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,8 @@ import numpy as np
 from containers.codecs import array_file, depth, image
 from containers.errors import DataError, MissingFileError, add_context, is_from_pillow, mark_damaged
 from containers.files import read_bytes
-from containers.formats.per_frame.tables import REMEDY
 from containers.schema import Arrays
+from containers.store import REMEDY
 
 Decoder = Callable[[bytes], Any] | str
 NAMED_DECODERS = ("image", "float_depth", "float_depth_rgba")
@@ -29,6 +29,7 @@ class References:
     bgr: bool
     repeat_grey: bool
     float_images: bool
+    known: Collection[str]  # keys that a saved schema describes, so that nothing is guessed
 
     def has_known_suffix(self, name: str) -> bool:
         return name.lower().endswith((*image.SUFFIXES, *array_file.SUFFIXES, *self.by_suffix))
@@ -46,14 +47,22 @@ class References:
             return path
         return next((path + s for s in self.array_suffixes if os.path.isfile(path + s)), path)
 
+    def decoder(self, key: str, path: str) -> Decoder | None:
+        """The user's choice for this file, if any."""
+        lower = path.lower()
+        by_suffix = (each for suffix, each in self.by_suffix.items() if lower.endswith(suffix))
+        return self.by_key.get(key) or next(by_suffix, None)
+
+    @property
+    def changes_pixels(self) -> bool:
+        return self.bgr or self.repeat_grey or self.float_images
+
     def decode(self, key: str, name: str, out: np.ndarray | None = None) -> Arrays:
         """The file's leaves by their chain below `key`. An image may be decoded into `out`."""
         path = self.path(name)
-        data = self._read(key, path)
+        data = self.read(key, path)
         lower = path.lower()
-        decoder = self.by_key.get(key) or next(
-            (decoder for suffix, decoder in self.by_suffix.items() if lower.endswith(suffix)), None
-        )
+        decoder = self.decoder(key, path)
         if callable(decoder):
             return _run_user_decoder(decoder, data, path)
         try:
@@ -69,7 +78,7 @@ class References:
             return {chain: a[0, ...] if a.shape[:1] == (1,) else a for chain, a in arrays.items()}
         return arrays
 
-    def _read(self, key: str, path: str) -> bytes:
+    def read(self, key: str, path: str) -> bytes:
         try:
             return read_bytes(path)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
@@ -86,14 +95,15 @@ class References:
     ) -> np.ndarray:
         pixels = image.decode(data, out)
         is_depth = decoder is None and "depth" in key.lower() and pixels.shape[2:] != (3,)
-        if is_depth and depth.is_packed(pixels) and pixels[..., 3].min() == 255:
+        is_float = is_depth and depth.is_packed(pixels) and key not in self.known
+        if is_float and pixels[..., 3].min() == 255:
             raise ValueError(
                 "its key suggests float depth, but it is an opaque picture. Pass "
                 f"open_store(decoders={{{key!r}: 'image'}})"
             )
-        if decoder not in (None, "image") or (is_depth and depth.is_packed(pixels)):
+        if decoder not in (None, "image") or is_float:
             return depth.unpack(pixels, blue_first=decoder != "float_depth_rgba")
-        if is_depth or not (self.bgr or self.repeat_grey or self.float_images):
+        if is_depth or not self.changes_pixels:
             return pixels
         is_picture = pixels.dtype == np.uint8 and not image.has_palette(data)
         if self.repeat_grey and is_picture and pixels.ndim == 2:

@@ -12,14 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from containers import arguments, keys
-from containers.codecs import array_file
+from containers.codecs import array_file, image
 from containers.errors import DataError, UnknownKeyError
+from containers.formats import manifest
 from containers.formats.per_frame.file_keys import Contents, probe
 from containers.formats.per_frame.listing import list_frames
 from containers.formats.per_frame.references import NAMED_DECODERS, Decoder, References
-from containers.formats.per_frame.tables import REMEDY, IndexedTable, Table
+from containers.formats.per_frame.tables import IndexedTable, Table
+from containers.formats.stored_keys import StoredKey
+from containers.imaging import kinds
 from containers.schema import TEXT, Arrays, Field, allocate, byte_size, cast, field_of
-from containers.store import FormatStore
+from containers.store import REMEDY, FormatStore
 
 
 class _FileLeaf(NamedTuple):
@@ -74,13 +77,26 @@ class PerFrameStore(FormatStore):
     ) -> None:
         arguments.choice("array_suffix", array_suffix, *array_file.SUFFIXES)
         by_suffix, by_pattern = _check_decoders(decoders)
-        dtypes = _check_dtypes(dtypes)
+        dtypes = arguments.dtypes(dtypes)
         listing = list_frames(
             root, name_template, lengths, arguments.flag("allow_gaps", allow_gaps)
         )
         self.lengths, self._gaps = listing.lengths, listing.gaps
         self.lengths.flags.writeable = False
-        self._table = (IndexedTable if arguments.flag("index", index) else Table)(listing, dtypes)
+        self.numbers, self._saved = (
+            listing.numbers,
+            listing.manifest.keys if listing.manifest else {},
+        )
+        if listing.manifest:
+            self.fps, wrapped = listing.manifest.fps, wrapped or False
+            self.splits = {
+                name: np.flatnonzero(np.isin(self.numbers, members)).tolist()
+                for name, members in listing.manifest.splits.items()
+            }
+        saved_dtypes = {k: s.field.dtype for k, s in self._saved.items() if s.codec == "json"}
+        saved_dtypes = {key: dtype for key, dtype in saved_dtypes.items() if key not in dtypes}
+        table = IndexedTable if arguments.flag("index", index) else Table
+        self._table = table(listing, saved_dtypes | dtypes)
         self._references = References(
             folder=self._table.folder,
             by_key=keys.assign(by_pattern, self._text_columns(), "decoders"),
@@ -90,6 +106,7 @@ class PerFrameStore(FormatStore):
             bgr=arguments.choice("channel_order", channel_order, "rgb", "bgr") == "bgr",
             repeat_grey=arguments.flag("repeat_grey", repeat_grey),
             float_images=arguments.flag("float_images", float_images),
+            known=frozenset(self._saved),
         )
         self.schema = _Schema()
         self._file_leaves: dict[str, _FileLeaf] = {}
@@ -119,8 +136,7 @@ class PerFrameStore(FormatStore):
         if self._references.wrapped and field.shape[:2] == (1, 1):
             field = Field(field.shape[2:], field.dtype)
         try:
-            may_name_files = field.dtype == TEXT and not is_text
-            contents = probe(self._table, self._references, column) if may_name_files else None
+            contents = None if is_text else self._contents_of(column, field)
         except Warning:  # raised on the user's request
             raise
         except Exception as error:
@@ -134,6 +150,24 @@ class PerFrameStore(FormatStore):
             key = f"{column}/{chain}" if chain else column
             self.schema.entries[key] = Field(field.shape + leaf.shape, leaf.dtype)
             self._file_leaves[key] = _FileLeaf(column, chain, leaf)
+
+    def _contents_of(self, column: str, field: Field) -> Contents | None:
+        """What the files that `column` names hold, or None if it names none."""
+        references, saved = self._references, self._saved.get(column)
+        has_decoder = column in references.by_key
+        if saved is None or has_decoder:
+            return probe(self._table, references, column) if field.dtype == TEXT else None
+        expected = saved.field if saved.codec == "json" else Field((), TEXT)
+        if field.shape != expected.shape or (field.dtype == TEXT) != (expected.dtype == TEXT):
+            raise DataError(
+                f"{column!r} is {field} in most of {self._table.folder}, but {expected} by "
+                f"{manifest.NAME}. Correct one of them, or leave the key out with exclude="
+            )
+        if saved.codec == "json":
+            return None
+        if references.by_suffix or references.changes_pixels:
+            return probe(self._table, references, column)
+        return Contents({"": saved.field}, manifest.NAME)
 
     def _apply_dtypes(self, dtypes: Mapping[str, np.dtype]) -> None:
         self._converted = keys.assign(dtypes, self.schema, "dtypes")
@@ -185,6 +219,8 @@ class PerFrameStore(FormatStore):
             try:
                 if (array := arrays.get(chain)) is None:
                     raise ValueError(f"it is missing, though {example} has it")
+                if array.ndim == 2 and stored.shape == (*array.shape, 1):  # no image records that
+                    array = array[..., None]
                 converts = key in self._converted and array.dtype.kind in "biuf"
                 if field_of(array) != stored and not (converts and array.shape == stored.shape):
                     raise ValueError(f"it is {field_of(array)}, but {stored} in {example}")
@@ -215,6 +251,34 @@ class PerFrameStore(FormatStore):
                 sizes.append(sum(map(os.path.getsize, paths)))
         return sum(sizes) // len(sizes) if sizes else None
 
+    def image_file(self, frame: int, key: str) -> bytes | None:
+        is_plain = key in self._contents and key in self.schema and key not in self._converted
+        if not is_plain or self._references.changes_pixels or self._table.fields[key].shape:
+            return None
+        path = self._references.path(self._table.strings(frame, key)[0])
+        is_image = path.lower().endswith(image.SUFFIXES) and kinds.fits_png(self.schema[key])
+        if not is_image or self._references.decoder(key, path) not in (None, "image"):
+            return None
+        return self._references.read(key, path)
+
+    def plain_keys(self) -> dict[str, StoredKey] | None:
+        """The keys as a saved schema would have them, if one can describe them all."""
+        plain = {}
+        for key, field in self.schema.items():
+            if key not in self._file_leaves:
+                codec = "json"
+            elif self.image_file(0, key):
+                codec = "png"
+            elif key in self._contents and self._table.strings(0, key)[0].endswith(".npy"):
+                codec = "raw"
+            else:
+                return None
+            is_list = codec != "json" and self._table.fields[key].shape
+            if self._references.wrapped or is_list or not all(field.shape):
+                return None
+            plain[key] = StoredKey(field, codec)
+        return plain
+
     def file_of(self, frame: int) -> str:
         return self._table.path(frame)
 
@@ -241,17 +305,3 @@ def _check_decoders(decoders: Any) -> tuple[dict[str, Decoder], dict[str, Decode
             )
     by_suffix = {name.lower(): decoder for name, decoder in table.items() if name.startswith(".")}
     return by_suffix, {name: table[name] for name in table if not name.startswith(".")}
-
-
-def _check_dtypes(dtypes: Any) -> dict[str, np.dtype]:
-    checked = {}
-    for pattern, dtype in arguments.text_mapping("dtypes", dtypes).items():
-        try:
-            checked[pattern] = Field((), dtype).dtype
-            if checked[pattern].kind not in "biufU":
-                raise TypeError
-        except TypeError:
-            raise TypeError(
-                f"dtypes[{pattern!r}] must be a number type or str, got {dtype!r}"
-            ) from None
-    return checked

@@ -14,8 +14,7 @@ from containers.formats.per_frame.columns import build_columns, needs_float64
 from containers.formats.per_frame.listing import Listing
 from containers.formats.per_frame.parsing import Parsed, parse, parse_in_parallel
 from containers.schema import TEXT, Arrays, Field, allocate, cast, field_of
-
-REMEDY = "Repair the file, or leave out its frame with skip= or its key with exclude="
+from containers.store import REMEDY
 
 
 class Table:

@@ -154,7 +154,7 @@ def test_faults_in_numbering_are_named(own_data):
         (lambda _, data: open_store(data / "rgb"), "It holds 000000_000000.png"),
         (lambda _, data: open_store(data / "rgb/000000_000000.png"), "is a file"),
         (lambda _, data: open_store(data, format="zip"), "format must be one of"),
-        (lambda _, data: open_store(data, length=2), "no option 'length'; it takes decoders"),
+        (lambda _, data: open_store(data, length=2), "no option 'length'.* takes decoders"),
         (lambda _, data: open_store(data, dtypes={"acton": "f8"}), "Did you mean 'action'"),
         (lambda _, data: open_store(data, dtypes={"id": "wide"}), "must be a number type"),
         (lambda _, data: open_store(data, dtypes={"task": int}), "do not convert"),

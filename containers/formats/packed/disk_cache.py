@@ -1,0 +1,43 @@
+"""Remote records, kept in one local file of a fixed size that all processes share.
+
+The shards, laid end to end, wrap round the file, and a write replaces whatever was there. It needs
+no lock and no table, since a reader knows each record's checksum and takes a mismatch for a miss.
+"""
+
+import warnings
+from contextlib import suppress
+
+from containers.files import cache_folder
+
+
+class DiskCache:
+    def __init__(self, size: int) -> None:
+        self._size, self._path = size, cache_folder() / "remote-records"
+        if size:
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._path.touch(0o600)
+            except OSError as error:
+                self._size = 0
+                warnings.warn(
+                    f"there is no disk cache ({error}). Set FRAMEFEED_CACHE to a writable folder",
+                    stacklevel=2,
+                )
+
+    def read(self, address: int, size: int) -> memoryview:
+        """What lies there now, which may be anything."""
+        if size <= self._size > 0:
+            with suppress(OSError), open(self._path, "rb", buffering=0) as file:
+                file.seek(start := address % self._size)
+                data = file.read(min(size, self._size - start))
+                file.seek(0)
+                return memoryview(data + file.read(max(start + size - self._size, 0)))
+        return memoryview(b"")
+
+    def write(self, address: int, record: memoryview) -> None:
+        if len(record) <= self._size > 0:  # a full disk only costs hits
+            with suppress(OSError), open(self._path, "r+b", buffering=0) as file:
+                file.seek(start := address % self._size)
+                file.write(record[: self._size - start])
+                file.seek(0)
+                file.write(record[self._size - start :])

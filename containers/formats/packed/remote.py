@@ -1,0 +1,148 @@
+"""A packed data set behind an fsspec URL: ranged reads, in parallel, tried again on failure."""
+
+import os
+import random
+import re
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from time import sleep
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from containers.errors import DataError, import_extra
+from containers.formats import manifest
+from containers.formats.packed import layout
+from containers.formats.packed.disk_cache import DiskCache
+from containers.formats.packed.files import Files, IsSound
+from containers.index_map import Spans
+
+T = TypeVar("T")
+
+_THREADS = 16
+_PAGE_ENTRIES, _PAGES_KEPT = 2048, 512  # 24 MiB of the index
+_FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
+_LASTING = (FileNotFoundError, PermissionError, ImportError, MemoryError, TypeError, DataError)
+_JITTER = random.SystemRandom()  # the global generator belongs to users' transforms
+
+
+class _Connection(NamedTuple):
+    owner: int  # threads and sockets do not survive a fork
+    filesystem: Any
+    root: str
+    threads: ThreadPoolExecutor
+    page: Callable[[int], np.ndarray]
+
+
+class RemoteFiles(Files):
+    def __init__(
+        self, url: str, storage_options: Mapping[str, Any], disk_cache: int, retries: int
+    ) -> None:
+        self._url, self._storage_options, self._retries = url, storage_options, retries
+        self.place = re.sub(r"(?<=://)[^/@]*@|\?.*", "", url).rstrip("/")  # without credentials
+        self._connection: _Connection | None = None
+        self._connect()
+        try:
+            self.manifest = self._retrying(manifest.NAME, self._read_manifest)
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                f"{self.place}/{manifest.NAME} does not exist. Only packed data opens from a URL: "
+                "upload the whole folder that `framefeed pack` made"
+            ) from None
+        self._shard_starts = Spans(np.array(self.manifest.shards, np.int64)).edges
+        self._cache = DiskCache(disk_cache)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_connection": None}
+
+    def _connect(self) -> _Connection:
+        if self._connection is None or self._connection.owner != os.getpid():
+            fsspec = import_extra("fsspec", "remote", "a URL")
+            options = {"skip_instance_cache": True, **self._storage_options}
+            filesystem, root = fsspec.url_to_fs(self._url, **options)
+            page = lru_cache(_PAGES_KEPT)(self._read_page)
+            threads = ThreadPoolExecutor(_THREADS)
+            self._connection = _Connection(os.getpid(), filesystem, root.rstrip("/"), threads, page)
+        return self._connection
+
+    def _retrying(self, name: str, attempt: Callable[[Any, str], T]) -> T:
+        connection = self._connect()
+        path = f"{connection.root}/{name}" if connection.root else name
+        for number in range(self._retries + 1):
+            if number:
+                sleep(min(_FIRST_WAIT * 2**number, _LONGEST_WAIT) * _JITTER.uniform(0.25, 0.75))
+            try:
+                return attempt(connection.filesystem, path)
+            except PermissionError as error:
+                raise PermissionError(f"cannot read {self.place}/{name}: {error}") from error
+            except _LASTING:
+                raise
+            except Exception as error:  # each file system has its own kinds
+                failure = error
+        # An OSError, so that an outage is never skipped as if it were damage.
+        raise OSError(
+            f"cannot read {self.place}/{name}, after {self._retries + 1} tries: "
+            f"{type(failure).__name__}: {failure}"
+        ) from failure
+
+    def _read_manifest(self, filesystem: Any, path: str) -> manifest.Manifest:
+        filesystem.invalidate_cache()
+        place, size = f"{self.place}/{manifest.NAME}", filesystem.size(path)
+        manifest.check_size(size or 0, place)
+        if len(data := filesystem.cat_file(path)) < (size or 0):
+            raise OSError(f"{len(data):,} of {size:,} bytes arrived")
+        return manifest.parse(data, place)
+
+    def read(self, name: str, start: int, size: int) -> bytes:
+        def attempt(filesystem: Any, path: str) -> bytes:
+            try:
+                if len(data := filesystem.cat_file(path, start=start, end=start + size)) != size:
+                    raise OSError(f"{len(data):,} bytes arrived for a range of {size:,}")
+            except _LASTING:
+                raise
+            except Exception:
+                if (found := filesystem.size(path)) is not None and found < start + size:
+                    raise self._truncated(name, found, start + size) from None
+                raise
+            return data
+
+        try:
+            return self._retrying(name, attempt)
+        except FileNotFoundError:
+            # Some file systems report any failure to connect in this way, so it is no damage.
+            raise FileNotFoundError(str(self._missing(name))) from None
+
+    def _read_page(self, page: int) -> np.ndarray:
+        first, width = page * _PAGE_ENTRIES, layout.ENTRY.itemsize
+        count = min(_PAGE_ENTRIES, self.manifest.records - first)
+        return np.frombuffer(self.read(layout.INDEX, first * width, count * width), layout.ENTRY)
+
+    def entries(self, numbers: np.ndarray) -> np.ndarray:
+        connection, entries = self._connect(), np.empty(len(numbers), layout.ENTRY)
+        pages, places = np.divmod(numbers, _PAGE_ENTRIES)
+        wanted = np.unique(pages).tolist()
+        for number, page in zip(
+            wanted, connection.threads.map(connection.page, wanted), strict=True
+        ):
+            entries[pages == number] = page[places[pages == number]]
+        return entries
+
+    def records(self, entries: np.ndarray, is_sound: IsSound) -> Iterator[memoryview | None]:
+        starts = self._shard_starts[entries["shard"]] + entries["offset"].astype(np.int64)
+        addresses = [self.manifest.seed + start for start in starts.tolist()]
+        found: list[memoryview | None] = []
+        for at, size in enumerate(entries["size"].tolist()):
+            record = self._cache.read(addresses[at], size)
+            found.append(record if is_sound(at, record) else None)
+        missed = np.flatnonzero([record is None for record in found])
+
+        def fetch(places: np.ndarray) -> None:
+            for at, record in zip(places, self._read_adjacent(entries[places]), strict=True):
+                if is_sound(at, record):
+                    found[at] = record
+                    self._cache.write(addresses[at], record)
+
+        parts = [missed[part] for part in layout.adjacent(entries[missed])]
+        list(self._connect().threads.map(fetch, parts))
+        return iter(found)

@@ -1,0 +1,1 @@
+"""Which keys are pictures, and how pixels and intrinsics move together."""

@@ -1,0 +1,1 @@
+"""`Writer`: the part of recording that is the same for every format."""

@@ -1,0 +1,149 @@
+"""`framefeed pack`."""
+
+import json
+import re
+from contextlib import closing
+from typing import Any
+
+import click
+
+from containers import arguments
+from containers.formats import local_path, stored_keys
+from containers.formats.manifest import Manifest
+from containers.formats.packed.layout import SHARD_BYTES
+from containers.formats.views import Chosen, Resized
+from containers.imaging import geometry, kinds
+from containers.store import FormatStore
+from containers.tools.pack import Packing
+from dataloader import ranks
+from dataloader.cli import common
+from dataloader.runtime.budget import size_text
+
+_IMAGE_CODECS = ("original", "fast", "png", "jpeg", "raw")
+
+
+def _codecs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    """By key pattern, which is "" for all images."""
+    chosen = {pattern: codec for pattern, _, codec in (text.rpartition("=") for text in texts)}
+    if not set(chosen.values()) <= set(_IMAGE_CODECS):
+        raise click.BadParameter(f"the codecs are {', '.join(_IMAGE_CODECS)}")
+    return chosen
+
+
+def _sizes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    matches = [re.fullmatch(r"(?:(.+)=)?([1-9]\d*)(?:x([1-9]\d*))?", text) for text in texts]
+    if None in matches:
+        raise click.BadParameter("expected HEIGHTxWIDTH or KEY=HEIGHTxWIDTH, as in 240x320")
+    return {m[1] or "": (int(m[2]), int(m[3] or m[2])) for m in matches if m}
+
+
+def _shard_size(_: click.Context, __: click.Parameter, text: str) -> int:
+    try:
+        return arguments.integer("it", arguments.byte_count("it", text), minimum=1)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command(epilog="Example: framefeed pack recordings/ packed/ --codec fast --resize 224x224")
+@click.argument("src")
+@click.argument("dst")
+@click.option(
+    "--codec",
+    "codecs",
+    multiple=True,
+    metavar="[KEY=]CODEC",
+    callback=_codecs,
+    help="For all images, or for one key: original (the default), fast (lossless), png, jpeg or "
+    "raw. Repeatable.",
+)
+@click.option("--jpeg-quality", type=click.IntRange(1, 100), default=95)
+@click.option(
+    "--resize",
+    "sizes",
+    multiple=True,
+    metavar="[KEY=]HxW",
+    callback=_sizes,
+    help="For all pictures, or for one key. Depth and masks take the nearest pixel. Repeatable.",
+)
+@common.key_choice
+@click.option("--shard-size", default=f"{SHARD_BYTES >> 30}GiB", callback=_shard_size)
+@common.store_options
+@common.num_workers
+@common.as_json
+def pack(
+    src: str,
+    dst: str,
+    codecs: dict[str, str],
+    jpeg_quality: int,
+    sizes: dict[str, geometry.Size],
+    keys: tuple[str, ...],
+    exclude: tuple[str, ...],
+    shard_size: int,
+    store_options: dict[str, Any],
+    num_workers: int | None,
+    as_json: bool,
+) -> None:
+    """Convert the data set at SRC into a few large shards in the new folder DST.
+
+    After a kill, run the same command again. Under torchrun, the ranks share the shards.
+    """
+    root, source = local_path(dst), common.opened(src, store_options)
+    store = _resized(Chosen(source, keys or None, exclude), sizes)
+    for_images = codecs.pop("", "original")
+    stored = stored_keys.choose("packed", store.schema, codecs, for_images)
+    packing, (rank, world_size) = (
+        Packing(store, root, stored, jpeg_quality),
+        ranks.resolve(None, None),
+    )
+    shards = [n for n in packing.begin(shard_size, world_size) if n % world_size == rank]
+    pieces = [piece for number in shards for piece in packing.pieces(number)]
+    with closing(
+        common.in_order(packing.encode, pieces, "Packing", "frames", num_workers)
+    ) as results:
+        for number in shards:
+            packing.write(number, results)
+    report = _report(packing.finish(), source, len(shards))
+    click.echo(json.dumps(report) if as_json else _text(report, dst))
+
+
+def _resized(store: FormatStore, sizes: dict[str, geometry.Size]) -> FormatStore:
+    by_key: dict[str, geometry.Size] = {}
+    for pattern in sorted(sizes):  # "" comes first, so a named key overrides it
+        if not (pictures := kinds.pictures(store.schema, pattern or None)):
+            raise ValueError("--resize found no picture; name its key, as in --resize KEY=240x320")
+        by_key |= dict.fromkeys(pictures, sizes[pattern])
+    return Resized(store, by_key) if by_key else store
+
+
+def _report(found: Manifest, source: FormatStore, written: int) -> dict[str, Any]:
+    return {
+        "finished": found.is_whole,
+        "sequences": len(source.lengths),
+        "frames": int(source.lengths.sum()),
+        "shards": len(found.shards),
+        "shards_written": written,
+        "bytes": sum(found.shards),
+        "keys": {
+            key: {
+                "codec": stored.codec,
+                "shape": list(stored.field.shape),
+                "resized": stored.field.shape != source.schema[key].shape,
+            }
+            for key, stored in found.keys.items()
+        },
+    }
+
+
+def _text(report: dict[str, Any], dst: str) -> str:
+    if not report["finished"]:
+        return f"Shards written by this rank: {report['shards_written']}. Other ranks finish {dst}."
+    lines = [
+        f"{dst} holds {report['frames']:,} frames of {report['sequences']:,} sequences in "
+        f"{size_text(report['bytes'])}. Shards: {report['shards']}, of which this run wrote "
+        f"{report['shards_written']}."
+    ]
+    for key, facts in report["keys"].items():
+        lines.append(
+            f"  {key}: {facts['codec']}" + f", resized to {facts['shape']}" * facts["resized"]
+        )
+    return "\n".join(lines)

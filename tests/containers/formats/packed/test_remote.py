@@ -1,0 +1,153 @@
+"""Against moto's S3 server on loopback, behind a layer that injects faults."""
+
+import itertools
+import logging
+import shutil
+import sys
+import threading
+
+import pytest
+
+from containers import DataError, Writer, open_store
+from dataloader import SeqDataLoader
+from tests.support import LENGTHS, CodedStore, command, everything, exact, record
+
+
+class Server:
+    def __init__(self, app):
+        self.app, self.faults, self.requests = app, iter(()), []
+
+    def __call__(self, environ, start_response):
+        from werkzeug.wrappers import Response
+
+        fault = next(self.faults, None) if environ["REQUEST_METHOD"] == "GET" else None
+        self.requests.append((environ["PATH_INFO"], environ.get("HTTP_RANGE")))
+        response = Response.from_app(self.app, environ, buffered=True)
+        if fault in (403, 500, 503):
+            code = {403: "AccessDenied", 500: "InternalError", 503: "ServiceUnavailable"}[fault]
+            response = Response(f"<Error><Code>{code}</Code></Error>", fault)
+        elif fault:  # "short" looks complete; "cut" ends before its stated length
+            whole = response.get_data()
+            response.set_data(whole[: len(whole) // 2])
+            response.headers["Content-Length"] = len(whole) // (1 if fault == "cut" else 2)
+            for name in [name for name, _ in response.headers if "checksum" in name.lower()]:
+                del response.headers[name]
+        return response(environ, start_response)
+
+    def shard_reads(self):
+        return [span for path, span in self.requests if "/shards/" in path]
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    import s3fs
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = Server(DomainDispatcherApplication(create_backend_app))
+    http = make_server("127.0.0.1", 0, server, threaded=True)
+    threading.Thread(target=http.serve_forever, daemon=True).start()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{http.server_port}",
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_MAX_ATTEMPTS": "1",  # so that the retries under test are ours
+            "NO_PROXY": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        patch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
+        patch.setattr(s3fs.S3FileSystem, "retries", 1)
+        patch.setattr("containers.formats.packed.remote._FIRST_WAIT", 0.001)
+        server.client = s3fs.S3FileSystem(skip_instance_cache=True)
+        server.client.mkdir("bucket")
+        server.local = record(tmp_path_factory.mktemp("local"))
+        server.client.put(f"{server.local}/", "bucket/data/", recursive=True)
+        yield server
+    http.shutdown()
+
+
+@pytest.fixture
+def server(running, tmp_path, monkeypatch):
+    monkeypatch.setenv("FRAMEFEED_CACHE", str(tmp_path))
+    running.faults, running.requests = iter(()), []
+    return running
+
+
+URL = "s3://bucket/data"
+
+
+def test_workers_load_from_a_url_through_errors_and_short_reads(server):
+    def batches(source, workers):
+        with SeqDataLoader(source, 4, 3, num_workers=workers) as loader:
+            return exact(loader)
+
+    server.faults = iter(["short", None, 503, None, "cut", None, 500, None, None, "short"] * 3)
+    assert batches(URL, 2) == batches(CodedStore(), 0)
+    assert len(list(server.faults)) < 10
+
+
+def test_a_window_of_one_key_is_one_ranged_read_and_then_comes_from_the_disk(server):
+    for _ in range(2):
+        open_store(URL).read(range(6, 14), "obs/rgb")
+        [span] = server.shard_reads()
+        start, end = map(int, span.removeprefix("bytes=").split("-"))
+        assert end - start < (server.local / "shards/000000").stat().st_size / 4
+
+
+def test_the_cache_is_bounded_and_its_damage_is_harmless(server, tmp_path):
+    for _ in range(2):
+        assert everything(URL, disk_cache=1000) == everything(CodedStore())
+        assert 0 < (tmp_path / "remote-records").stat().st_size <= 1000
+        (tmp_path / "remote-records").write_bytes(b"\1" * 1000)
+
+
+def test_a_cache_as_large_as_the_data_holds_all_of_it(server):
+    size = (server.local / "shards/000000").stat().st_size
+    everything(URL, disk_cache=size)
+    server.requests.clear()
+    assert everything(URL, disk_cache=size) == everything(CodedStore())
+    assert server.shard_reads() == []
+
+
+def test_an_outage_backs_off_gives_up_and_is_not_taken_for_damage(server, monkeypatch):
+    store, waits = open_store(URL, retries=4), []
+    monkeypatch.setattr("containers.formats.packed.remote.sleep", waits.append)
+    server.faults = itertools.repeat("short")
+    with pytest.raises(OSError, match="shards/000000, after 5 tries") as caught:
+        store.read([0], "id")
+    assert not isinstance(caught.value, ValueError)
+    assert len(waits) == 4 and waits[3] > 2 * waits[0]
+
+
+def test_lasting_faults_are_named_at_once(server):
+    store = open_store(URL)
+    server.faults = iter([403])
+    with pytest.raises(PermissionError, match="s3://bucket/data/shards/000000"):
+        store.read([0], "id")
+    with pytest.raises(FileNotFoundError, match="Only packed data opens from a URL"):
+        open_store("s3://bucket/other")
+    server.client.put(f"{server.local}/", "bucket/cut/", recursive=True)
+    server.client.pipe("bucket/cut/shards/000000", b"F")
+    with pytest.raises(DataError, match="000000 is truncated"):
+        open_store("s3://bucket/cut").read([7], "id")
+    with pytest.raises(ValueError, match="a URL can only be read"):
+        Writer(URL)
+
+
+def test_the_commands_take_urls(server, tmp_path):
+    assert f"{sum(LENGTHS)} frames checked: no problems" in command("check", URL).stdout
+    assert command("unpack", URL, tmp_path / "frames").exit_code == 0
+    assert everything(tmp_path / "frames") == everything(CodedStore())
+
+
+def test_other_file_systems_work_and_a_missing_extra_is_named(tmp_path, monkeypatch):
+    archive = shutil.make_archive(tmp_path / "all", "zip", record(tmp_path / "data"))
+    for url in (f"zip://::file://{archive}", f"file://{tmp_path}/data/"):
+        assert everything(url, disk_cache=0) == everything(CodedStore())
+    monkeypatch.setitem(sys.modules, "fsspec", None)
+    with pytest.raises(ImportError, match=r"framefeed\[remote\]"):
+        open_store(url)
