@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from benchmarks.workloads import FRAMES, NUMBER_KEYS, SIZE
-from containers.formats.per_frame.index_file import cache_folder
+from containers.files import cache_folder
 
 # Later sequences are hard links to these, which keeps the data small on disk.
 _DISTINCT_SEQUENCES = 16
@@ -17,27 +17,24 @@ _DISTINCT_SEQUENCES = 16
 
 def prepare(photo_folders: list[Path], sequences: int) -> Path:
     """The data set's root in the cache folder. It is written if it is not there yet."""
-    files = sorted(
-        file
-        for folder in photo_folders
-        for file in folder.rglob("*")
-        if file.suffix.lower() in (".jpg", ".jpeg", ".png")
-    )
+    files = _files(photo_folders)
     name = hashlib.sha256(repr([sequences, *(f.resolve() for f in files)]).encode()).hexdigest()[:8]
     root = cache_folder() / "benchmarks" / f"clips-{name}"
     if not (root / "complete").exists():
-        colours, depths = _pictures(files)
-        if photo_folders and not colours:
-            raise ValueError(f"no colour JPEG or RGB PNG of over {SIZE} pixels in {photo_folders}")
-        _write(root, sequences, colours or [_colour_texture()], depths or [_depth_texture()])
+        _write(root, sequences, *pictures(photo_folders))
         (root / "complete").touch()
     return root
 
 
-def _pictures(files: list[Path]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def _files(folders: list[Path]) -> list[Path]:
+    found = (file for folder in folders for file in folder.rglob("*"))
+    return sorted(file for file in found if file.suffix.lower() in (".jpg", ".jpeg", ".png"))
+
+
+def pictures(folders: list[Path]) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The photographs and the 16-bit depth maps. Palette PNGs are masks, and are left out."""
     colours, depths = [], []
-    for file in files:
+    for file in _files(folders):
         pixels = cv2.imread(str(file), cv2.IMREAD_UNCHANGED)
         is_mask = file.suffix.lower() == ".png" and file.read_bytes()[25:26] == b"\x03"
         if pixels is None or is_mask or min(pixels.shape[:2]) <= SIZE:
@@ -46,7 +43,9 @@ def _pictures(files: list[Path]) -> tuple[list[np.ndarray], list[np.ndarray]]:
             depths.append(pixels)
         elif pixels.dtype == np.uint8 and pixels.shape[2:] == (3,):
             colours.append(pixels)
-    return colours, depths
+    if folders and not colours:
+        raise ValueError(f"no colour JPEG or RGB PNG of over {SIZE} pixels in {folders}")
+    return colours or [_colour_texture()], depths or [_depth_texture()]
 
 
 def _noise(channels: int, falloff: float) -> np.ndarray:
@@ -71,7 +70,7 @@ def _depth_texture() -> np.ndarray:
     return (np.round(40 + 8 * _noise(1, 1.3)) * 200).astype(np.uint16)
 
 
-def _crop(picture: np.ndarray, phase: float, frame: int) -> np.ndarray:
+def crop(picture: np.ndarray, phase: float, frame: int) -> np.ndarray:
     top, left = (
         int((extent - SIZE) * (1 + wave(phase + frame / 30)) / 2)
         for extent, wave in zip(picture.shape, (np.sin, np.cos), strict=False)
@@ -96,7 +95,7 @@ def _write(root: Path, sequences: int, colours: list[np.ndarray], depths: list[n
                 file.unlink(missing_ok=True)
                 if sequence < _DISTINCT_SEQUENCES:
                     quality = [cv2.IMWRITE_JPEG_QUALITY, 90] if suffix == "jpg" else []
-                    cv2.imwrite(str(file), _crop(picture, phase, frame), quality)
+                    cv2.imwrite(str(file), crop(picture, phase, frame), quality)
                 else:
                     os.link(
                         file.with_stem(f"{sequence % _DISTINCT_SEQUENCES:06d}_{frame:06d}"), file

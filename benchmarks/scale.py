@@ -16,6 +16,8 @@ import numpy as np
 
 from benchmarks.measure import family, in_fresh_process, total_memory
 from containers import Field, open_store
+from containers.formats import manifest, stored_keys
+from containers.formats.packed import layout, shard
 from dataloader import SeqDataLoader
 
 _MB = 10**6
@@ -85,6 +87,29 @@ def reopen(frames: int) -> Verdicts:
     )
 
 
+def _open_packed(sequences: int) -> tuple[int, float]:
+    """The records are left out and the index is a sparse file: opening reads neither."""
+    with tempfile.TemporaryDirectory() as scratch:
+        root, store = Path(scratch), Generated(sequences)
+        keys = stored_keys.choose("packed", store.schema)
+        records = layout.Numbering(store.lengths, keys).records.total
+        saved = manifest.Manifest("packed", keys, records=records)
+        manifest.save(root, shard.with_lengths(root, saved, store.lengths))
+        with open(root / layout.INDEX, "wb") as index:
+            index.truncate(records * layout.ENTRY.itemsize)
+        runs = [in_fresh_process(_open, root, root) for _ in range(3)]
+    return int(store.lengths.sum()), statistics.median(runs)
+
+
+def packed(sequences: int) -> Verdicts:
+    (few, short), (many, long) = _open_packed(sequences // 1000), _open_packed(sequences)
+    yield (
+        f"packed: opening {few:,} frames took {short * 1e3:.1f} ms, and {many:,} frames in "
+        f"{sequences:,} sequences {long * 1e3:.1f} ms (limit 50 ms)",
+        max(short, long) < 0.05,
+    )
+
+
 def _soak(batches: int) -> list[tuple[int, int]]:
     """Memory and descriptors over all processes, after each tenth of the run."""
     store: Any = Generated(50)
@@ -107,7 +132,7 @@ def soak(batches: int) -> Verdicts:
     )
 
 
-_SIZES = {start: 1_000_000, reopen: 250_000, soak: 200_000}
+_SIZES = {start: 1_000_000, reopen: 250_000, packed: 1_000_000, soak: 200_000}
 
 
 @click.command()
