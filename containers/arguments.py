@@ -53,6 +53,20 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def between(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not low <= float(value) <= high:
+        raise ValueError(f"{name} must be from {low} to {high}, got {value}")
+    return float(value)
+
+
+def rate(name: str, value: Any) -> float:
+    if positive_number(name, value) == float("inf"):
+        raise ValueError(f"{name} must be finite")
+    return float(value)
+
+
 def percentage(name: str, value: Any) -> int:
     if integer(name, value, minimum=1) > 100:
         raise ValueError(f"{name} must be at most 100, got {value}")

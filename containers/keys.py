@@ -10,6 +10,9 @@ from containers.errors import UnknownKeyError
 T = TypeVar("T")
 Patterns = str | Iterable[str]
 
+INFO = "window_info"
+PRESENT = f"{INFO}/present/"  # with a key after it: whether a frame has that key
+
 
 def prefixes(chain: str) -> list[str]:
     """For "a/b/c": "a", "a/b" and "a/b/c"."""

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -57,6 +57,41 @@ def to_device(leaf: Any, device: Any, chain: str, non_blocking: bool = False) ->
         raise
 
 
+def library(leaf: Any) -> Any:
+    """torch or NumPy, for the functions that they have in common."""
+    return sys.modules["torch"] if is_tensor(leaf) else np
+
+
+def dtype_of(leaf: Any) -> np.dtype:
+    """NumPy's name for it; float16 stands in for torch's other short floats."""
+    if not is_tensor(leaf):
+        return np.asarray(leaf).dtype
+    return np.dtype(getattr(np, str(leaf.dtype).removeprefix("torch."), np.float16))
+
+
+def astype(leaf: Any, dtype: Any) -> Any:
+    """Always a copy."""
+    if not is_tensor(leaf):
+        return np.array(leaf, dtype)
+    torch = library(leaf)
+    if leaf.dtype == torch.uint16:  # torch lacks most kernels for this type
+        leaf = leaf.view(torch.int16).to(torch.int32) & 0xFFFF
+    return leaf.to(getattr(torch, np.dtype(dtype).name), copy=True)
+
+
+def moving(move: Callable[..., Any], leaf: Any, *args: Any) -> Any:
+    """`move(leaf, *args)`, which only rearranges values. So uint16 can pass for int16."""
+    if is_tensor(leaf) and leaf.dtype == (torch := library(leaf)).uint16:
+        return move(leaf.view(torch.int16), *args).view(torch.uint16)
+    return move(leaf, *args)
+
+
+def like(values: np.ndarray, leaf: Any, dtype: Any = None) -> Any:
+    """Small host values where `leaf` is, and by default of its dtype."""
+    values = np.array(values, dtype or dtype_of(leaf))
+    return torch_bridge().to_tensor(values, leaf.device, True) if is_tensor(leaf) else values
+
+
 def row_count(leaf: Any) -> int | None:
     shape: Sequence[int] = getattr(leaf, "shape", ())
     return int(shape[0]) if len(shape) else None
@@ -75,9 +110,8 @@ def take(leaf: Any, index: Any, chain: str) -> Any:
 
 
 def join(verb: str, parts: Sequence[Any], axis: int, chain: str) -> Any:
-    library = sys.modules["torch"] if is_tensor(parts[0]) else np
     try:
-        return getattr(library, verb)(list(parts), axis)
+        return getattr(library(parts[0]), verb)(list(parts), axis)
     except (ValueError, RuntimeError, TypeError) as error:
         kinds = ", ".join(dict.fromkeys(map(describe, parts)))
         raise ValueError(f"cannot {verb} {chain!r} ({kinds}): {error}") from None

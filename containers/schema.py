@@ -1,7 +1,7 @@
 """The shape and type of each leaf, and arrays made to match."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,17 @@ class Field:
 
     def __str__(self) -> str:
         return f"{'str' if self.dtype == TEXT else self.dtype}{list(self.shape)}"
+
+
+class Schema(dict[str, Field]):
+    """Keys that only some frames have are `partial`: they can be looked up, but are not listed."""
+
+    def __init__(self, fields: Mapping[str, Field], partial: Collection[str] = ()) -> None:
+        super().__init__({key: field for key, field in fields.items() if key not in partial})
+        self.partial = {key: field for key, field in fields.items() if key in partial}
+
+    def __missing__(self, key: str) -> Field:
+        return self.partial[key]
 
 
 def field_of(array: np.ndarray) -> Field:
@@ -73,3 +84,14 @@ def gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
         source.take(rows, axis=0, out=out, mode="clip")  # the default mode copies to check bounds
     else:
         out[...] = source[rows]
+
+
+def copy_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
+    """`out[targets] = source[rows]` for at least one row, by the quickest way."""
+    if (np.diff(targets) == 1).all():
+        gather(source, rows, out[targets[0] : targets[-1] + 1])
+    elif source[:1].nbytes < 4096:
+        out[targets] = source[rows]
+    else:  # for large rows a loop is cheaper than the copy in between
+        for row, target in zip(rows.tolist(), targets.tolist(), strict=True):
+            out[target] = source[row]

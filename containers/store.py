@@ -8,7 +8,7 @@ import numpy as np
 
 from containers import arguments
 from containers.container import Container
-from containers.keys import Patterns, match
+from containers.keys import PRESENT, Patterns, match
 from containers.schema import Arrays, Field, allocate, field_of, finish_text, is_numeric
 
 REMEDY = "Repair the file, or leave out its frame with skip= or its key with exclude="
@@ -49,6 +49,10 @@ class FormatStore(Store):
     in_memory: Collection[str] = frozenset()
     # Where longer reads are no faster, 1 lets a crash or a hang be pinned on its frame.
     frames_per_read = 256
+    # Whether neighbouring frames are cheaper to read together.
+    likes_order = False
+    # Small keys that a loader should read once and hold.
+    worth_loading: Collection[str] = frozenset()
 
     @abstractmethod
     def read_into(self, frames: np.ndarray, out: Arrays) -> None:
@@ -67,15 +71,47 @@ class FormatStore(Store):
     def decodes(self, keys: Collection[str]) -> int:
         """How many files are decoded to read `keys` of one frame."""
 
+    @property
+    def partial(self) -> Mapping[str, Field]:
+        return getattr(self.schema, "partial", {})
+
+    def fields(self) -> dict[str, Field]:
+        return {**self.schema, **self.partial}
+
     def match(self, patterns: Patterns, argument: str) -> list[str]:
-        return match(patterns, self.schema, argument)
+        """A partial key matches only its own name, or a pattern that matches no other key."""
+        if not self.partial:
+            return match(patterns, self.schema, argument)
+        everything, found = list(self.fields()), set()
+        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+            hits = match([pattern], everything, argument)
+            found.update([key for key in hits if key in self.schema] or hits)
+        return [key for key in everything if key in found]
 
     def choose(self, keys: Patterns | None, exclude: Patterns | None) -> list[str]:
+        """Each key comes with its mask of presence, if it has one."""
         chosen = list(self.schema) if keys is None else self.match(keys, "keys")
         left = () if exclude is None else self.match(exclude, "exclude")
-        if not (chosen := [key for key in chosen if key not in left]):
+        chosen = [
+            key for key in chosen if key not in left and key.removeprefix(PRESENT) not in left
+        ]
+        if not chosen:
             raise ValueError(f"keys and exclude leave nothing of {', '.join(self.schema)}")
-        return chosen
+        return self._with_masks(chosen)
+
+    def _with_masks(self, chosen: list[str]) -> list[str]:
+        masks = (PRESENT + key for key in chosen)
+        known = [mask for mask in masks if mask in self.schema or mask in self.partial]
+        return list(dict.fromkeys([*chosen, *known]))
+
+    def picture(self, frame: int, key: str) -> np.ndarray:
+        """One value, which in some formats may have another height and width than the schema's."""
+        self.read_into(np.array([frame]), out := allocate({key: self.schema[key]}, 1))
+        return out[key][0]
+
+    def lacks(self) -> list[str]:
+        """What the data set should have, and does not."""
+        return []
 
     def gaps(self) -> list[str]:
         """Where frames seem to be missing between those that the store has."""
@@ -100,7 +136,7 @@ class FormatStore(Store):
         if isinstance(frames, slice):
             frames = np.arange(*frames.indices(total))
         frames = arguments.positions("frames", frames, total)
-        chains = self.schema if keys is None else self.match(keys, "keys")
+        chains = self.schema if keys is None else self._with_masks(self.match(keys, "keys"))
         fields = {key: self.schema[key] for key in chains}
         arrays = allocate(fields, len(frames))
         for key, target in Container(out or {}).flatten().items():

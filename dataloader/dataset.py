@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import itertools
 import operator
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from containers import SequenceIndexMap, Store, arguments, open_store
+from containers import arguments
 from containers.formats.memory import MemoryStore
-from containers.formats.user import as_format_store
 from containers.index_map import Skips
 from containers.keys import Patterns
 from dataloader import ranks
@@ -20,18 +18,22 @@ from dataloader.graph.batch import Batch
 from dataloader.graph.cache import Cache
 from dataloader.graph.local import LocalReader
 from dataloader.graph.mapping import Map
+from dataloader.graph.mixing import Mix, counts_for
 from dataloader.graph.node import Node, Request
 from dataloader.graph.reader import evaluate
+from dataloader.graph.sampling import Sampling
 from dataloader.graph.scanned import Filter, Unbatch, scan
 from dataloader.graph.selection import Concat, Repeat, Shard, Slice, Take
 from dataloader.graph.shuffle import PooledShuffle, Shuffle
 from dataloader.graph.sources import IndexableSource, StoreSource
-from dataloader.graph.window import Window
+from dataloader.graph.window import OnePerSequence, Window
 from dataloader.runtime.loader import Loader
 from dataloader.runtime.schedule import schedule_for
 from dataloader.runtime.state import facts_of
-
-Source = Store | str | os.PathLike[str]
+from dataloader.sources import Source, store_source
+from dataloader.transforms import Resize
+from dataloader.transforms.base import with_axes
+from dataloader.transforms.scene import Axes
 
 
 class Dataset:
@@ -59,11 +61,21 @@ class Dataset:
         *,
         keys: Patterns | None = None,
         exclude: Patterns | None = None,
+        rename: Mapping[str, str] | None = None,
         sequences: Any = None,
+        split: str | None = None,
         skip: Skips | None = None,
     ) -> Dataset:
         """The frames of a store, or of the data set at a path."""
-        source = store_source(store, keys, exclude, sequences, skip)
+        source = store_source(
+            store,
+            keys=keys,
+            exclude=exclude,
+            rename=rename,
+            sequences=sequences,
+            split=split,
+            skip=skip,
+        )
         source.raise_known_faults()
         return cls(source)
 
@@ -114,6 +126,9 @@ class Dataset:
         self, fn: Callable[..., Any], random: bool = False, *, seed: int | None = None
     ) -> Dataset:
         """`fn(item)`, or with `random`, `fn(item, rng)`. By default with the last `seed` given."""
+        if isinstance(fn, Resize) and isinstance(frames := self._node, StoreSource):
+            return Dataset(StoreSource(fn._on_store(frames.store), frames.index))
+        fn = with_axes(fn, _axes(self._node))
         if seed is None:
             seed = next((node.seed for node in self._node.walk() if hasattr(node, "seed")), 0)
         return Dataset(
@@ -146,27 +161,37 @@ class Dataset:
         self,
         size: int | None = None,
         *,
-        offsets: Mapping[str, Any] | None = None,
+        offsets: Any = None,
+        seconds: Any = None,
+        frame_step: int = 1,
+        stride: int = 1,
+        anchor_range: tuple[int, int] | None = None,
         pad: str | None = None,
+        fill: Mapping[str, Any] | None = None,
         short: str = "pad",
         close_gaps: bool = False,
     ) -> Dataset:
-        """`size` consecutive frames of one sequence, or per key the frames at its `offsets`."""
-        if (size is None) == (offsets is None):
-            raise ValueError("give either a window size or offsets, not both")
-        shape: Any = {}
-        for key, steps in arguments.text_mapping("offsets", offsets).items():
-            shape[key] = tuple(arguments.integers(f"offsets[{key!r}]", steps).tolist())
-            if not shape[key]:
-                raise ValueError(f"offsets[{key!r}] is empty; to leave the key out, use exclude=")
-        window = Window(
-            self._node,
-            shape if size is None else arguments.integer("size", size, minimum=1),
-            arguments.choice("pad", pad, None, "edge", "zero"),
-            arguments.choice("short", short, "pad", "drop"),
-            arguments.flag("close_gaps", close_gaps),
+        """`size` consecutive frames of one sequence, or the frames at `offsets` from an anchor."""
+        sampling = Sampling.checked(
+            size,
+            offsets=offsets,
+            seconds=seconds,
+            fps=_fps(self._node),
+            frame_step=frame_step,
+            stride=stride,
+            anchor_range=anchor_range,
+            pad=pad,
+            fill=fill,
+            short=short,
+            close_gaps=close_gaps,
         )
-        return Dataset(window)
+        return Dataset(Window(self._node, sampling))
+
+    def one_per_sequence(self, seed: int = 0) -> Dataset:
+        """Of each sequence's windows one, drawn anew in each epoch."""
+        if not isinstance(self._node, Window):
+            raise ValueError("one_per_sequence must come right after window")
+        return Dataset(OnePerSequence(self._node, arguments.integer("seed", seed)))
 
     def shuffle(self, seed: int = 0, *, buffer_size: int | None = None) -> Dataset:
         """A new order each epoch: uniform, or from a pool of about `buffer_size` items."""
@@ -205,6 +230,21 @@ class Dataset:
             raise TypeError("concat takes Datasets, as in a.concat(b, c)")
         return Dataset(Concat(self._node, *(other._node for other in others)))
 
+    def mix(
+        self,
+        *others: Dataset,
+        probabilities: Sequence[float] | None = None,
+        factors: Sequence[float] | None = None,
+        length: int | None = None,
+        seed: int = 0,
+    ) -> Dataset:
+        """These items and the others', by each one's share of all or by a factor on its size."""
+        if not all(isinstance(other, Dataset) for other in others):
+            raise TypeError("mix takes Datasets, as in a.mix(b, probabilities=[0.8, 0.2])")
+        nodes = [each._node for each in (self, *others)]
+        counts = counts_for([n.finite_length("mix") for n in nodes], probabilities, factors, length)
+        return Dataset(Mix(nodes, counts, arguments.integer("seed", seed)))
+
     def prefetch(
         self, num_workers: int | None = None, device: Any = None, *, timeout: float | None = 600
     ) -> Loader:
@@ -213,9 +253,17 @@ class Dataset:
         return Loader(schedule, facts_of(schedule.counted), num_workers, device, timeout)
 
 
-def store_source(
-    source: Any, keys: Patterns | None, exclude: Patterns | None, sequences: Any, skip: Skips | None
-) -> StoreSource:
-    store = as_format_store(open_store(source) if isinstance(source, str | os.PathLike) else source)
-    chosen = store.choose(keys, exclude)
-    return StoreSource(store, SequenceIndexMap(store.lengths, sequences, skip), chosen)
+def _fps(node: Node) -> float | None:
+    """That of all stores below, unless a slice thins their frames out."""
+    rates = {each.store.fps for each in node.walk() if isinstance(each, StoreSource)}
+    steps = [abs(each.range.step) for each in node.walk() if isinstance(each, Slice)]
+    return rates.pop() if len(rates) == 1 and set(steps) <= {1} else None
+
+
+def _axes(node: Node) -> Axes | None:
+    """The leading axes of the node's items, if the graph tells."""
+    if not node.children:
+        return Axes(batch=False, time=False) if isinstance(node, StoreSource) else None
+    if (below := _axes(node.child)) is None or isinstance(node, Unbatch):
+        return None
+    return Axes(below.batch or isinstance(node, Batch), below.time or isinstance(node, Window))

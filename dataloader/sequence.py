@@ -1,23 +1,28 @@
 """SeqDataLoader: the usual graph for sequence data, put together from arguments."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from containers import Container, arguments
 from containers.index_map import Skips
-from containers.keys import Patterns
+from containers.keys import INFO, Patterns
 from dataloader import ranks
-from dataloader.dataset import Dataset, Source, store_source
 from dataloader.graph.hashing import mix
 from dataloader.graph.mapping import Transform, wants_info
-from dataloader.graph.window import INFO
+from dataloader.recipe import Recipe
 from dataloader.runtime.loader import Loader
 from dataloader.runtime.pipeline import Job
 from dataloader.runtime.schedule import BatchSchedule
 from dataloader.runtime.skips import SkipLog
+from dataloader.sources import Mixture, Source
+from dataloader.transforms import Resize
+from dataloader.transforms.base import steps_of, with_axes
+from dataloader.transforms.scene import Axes
+
+Transforms = Callable[..., Any] | Sequence[Callable[..., Any]]
 
 
 class SeqDataLoader(Loader):
@@ -25,24 +30,32 @@ class SeqDataLoader(Loader):
 
     def __init__(
         self,
-        source: Source,
+        source: Source | Mixture,
         batch_size: int,
         window_size: int = 1,
         *,
-        offsets: Mapping[str, Any] | None = None,
+        offsets: Any = None,
+        seconds: Any = None,
+        frame_step: int = 1,
+        stride: int = 1,
+        anchor_range: tuple[int, int] | None = None,
+        one_per_sequence: bool = False,
         pad: str | None = None,
+        fill: Mapping[str, Any] | None = None,
         short: str = "pad",
         keys: Patterns | None = None,
         exclude: Patterns | None = None,
+        rename: Mapping[str, str] | None = None,
         sequences: Any = None,
+        split: str | None = None,
         skip: Skips | None = None,
         close_gaps: bool = False,
         shuffle: bool = True,
         seed: int = 0,
         shuffle_buffer_size: int | None = None,
         drop_last: bool = False,
-        transform: Callable[..., Any] | None = None,
-        device_transform: Callable[..., Any] | None = None,
+        transform: Transforms | None = None,
+        device_transform: Transforms | None = None,
         num_workers: int | None = None,
         cache_size: int | str | None = None,
         device: Any = None,
@@ -55,9 +68,9 @@ class SeqDataLoader(Loader):
         self.batch_size = arguments.integer("batch_size", batch_size, minimum=1)
         self.rank, self.world_size = ranks.resolve(rank, world_size)
         self._seed = seed = arguments.integer("seed", seed)
-        if arguments.integer("window_size", window_size, minimum=1) > 1 and offsets is not None:
+        has_offsets = offsets is not None or seconds is not None
+        if arguments.integer("window_size", window_size, minimum=1) > 1 and has_offsets:
             raise ValueError("give window_size or offsets, not both")
-        size = window_size if offsets is None else None
         if cache_size is not None:
             cache_size = arguments.byte_count("cache_size", cache_size)
         if shuffle_buffer_size is not None:
@@ -65,42 +78,41 @@ class SeqDataLoader(Loader):
             if not shuffle:
                 raise ValueError("shuffle_buffer_size needs shuffle=True")
         skips_damage = arguments.choice("on_error", on_error, "raise", "skip") == "skip"
-        if transform is not None:
-            wants_info(transform, "transform(window, rng)", 2)
-        self._device_transform = device_transform
+        resizes, transform = _split_off_resizes(transform)
+        self._device_transform = with_axes(device_transform, Axes(batch=True, time=True))
         if device_transform is not None:
-            usage = "device_transform(batch, rng)"
-            self._passes_info = wants_info(device_transform, usage, 2)
-
-        frames = store_source(source, keys, exclude, sequences, skip)
-        if not skips_damage:
-            frames.raise_known_faults()
-        windows = (
-            Dataset(frames)
-            .cache(cache_size)
-            .window(size, offsets=offsets, pad=pad, short=short, close_gaps=close_gaps)
-        )
-        if not windows:
-            raise ValueError(
-                f"there are no windows in the {frames.length} frames that sequences= and skip= "
-                "leave. Choose more, shorten the window, or use short='pad'"
+            self._passes_info = wants_info(
+                self._device_transform, "device_transform(batch, rng)", 2
             )
-        ordered = windows
-        if arguments.flag("shuffle", shuffle):
-            ordered = windows.shuffle(seed, buffer_size=shuffle_buffer_size)
+
+        recipe = Recipe(
+            choices={"keys": keys, "exclude": exclude, "rename": rename}
+            | {"sequences": sequences, "split": split, "skip": skip},
+            window={"size": None if has_offsets else window_size, "frame_step": frame_step}
+            | {
+                "offsets": offsets,
+                "seconds": seconds,
+                "stride": stride,
+                "anchor_range": anchor_range,
+            }
+            | {"pad": pad, "fill": fill, "short": short, "close_gaps": close_gaps},
+            resizes=resizes,
+            cache_size=cache_size,
+            one_per_sequence=arguments.flag("one_per_sequence", one_per_sequence),
+            shuffle=arguments.flag("shuffle", shuffle),
+            pool=shuffle_buffer_size,
+            seed=seed,
+            raises_early=not skips_damage,
+        )
+        windows, facts = (
+            recipe.for_mixture(source) if isinstance(source, Mixture) else recipe.for_one(source)
+        )
         node = (
-            ordered._node if transform is None else Transform(ordered._node, transform, True, seed)
+            windows._node if transform is None else Transform(windows._node, transform, True, seed)
         )
 
         drop_last = arguments.flag("drop_last", drop_last)
         schedule = BatchSchedule(node, self.batch_size, drop_last, self.rank, self.world_size, True)
-        facts = {
-            "data": frames.data_facts(),
-            "selection": frames.selection_facts(),
-            "window": windows._node.label(),
-            "shuffle": ordered._node.label() if shuffle else "off",
-            "seed": str(seed),
-        }
         super().__init__(
             schedule, facts, num_workers, device, timeout, seed if skips_damage else None
         )
@@ -142,3 +154,15 @@ class SeqDataLoader(Loader):
                 f"device_transform must return a Container or a dict, not {result!r:.60}"
             )
         return Container(result).merge({INFO: info})
+
+
+def _split_off_resizes(transform: Transforms | None) -> tuple[list[Resize], Any]:
+    """Those at the start are the same in every epoch, so they can run before the cache."""
+    steps, resizes = [] if transform is None else steps_of(transform), list[Resize]()
+    while steps and isinstance(first := steps[0], Resize):
+        resizes, steps = [*resizes, first], steps[1:]
+    if not steps:
+        return resizes, None
+    rest = with_axes(steps if len(steps) > 1 else steps[0], Axes(batch=False, time=True))
+    wants_info(rest, "transform(window, rng)", 2)
+    return resizes, rest

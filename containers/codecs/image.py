@@ -12,14 +12,14 @@ import imagecodecs
 import numpy as np
 import simplejpeg
 
-from containers.schema import field_of
+from containers.imaging.kinds import MAX_PIXELS
+from containers.schema import Field, field_of
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_PALETTE = 3
 _PNG_CHANNELS = {0: (), 2: (3,), 4: (2,), 6: (4,)}
-_MAX_PIXELS = 1 << 27
 
 # libpng warns of this for every interlaced file, and then decodes it correctly.
 logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace" not in record.getMessage())
@@ -41,6 +41,27 @@ def decode_into(data: bytes, out: np.ndarray) -> None:
         if field_of(pixels) != field_of(target):
             raise ValueError(f"it is {field_of(pixels)}, but {field_of(out)} is expected")
         target[...] = pixels
+
+
+def decode_reduced(data: bytes, height: int, width: int, field: Field) -> np.ndarray | None:
+    """A JPEG of the field's channels at a half, a quarter or an eighth, but at least this size."""
+    if not data.startswith(b"\xff\xd8") or field.shape[2:] != (3,):
+        return None
+    try:
+        rows, columns, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except KeyError:
+        return None
+    _check_size(columns, rows)
+    # Only an exact division keeps the picture's edges where they are.
+    fitting = [n for n in (8, 4, 2) if rows >= n * height and columns >= n * width]
+    if colours != "YCbCr" or not (factors := [n for n in fitting if not rows % n + columns % n]):
+        return None
+    least = {"min_height": rows // factors[0], "min_width": columns // factors[0]}
+    return simplejpeg.decode_jpeg(data, "RGB", strict=True, **least)
+
+
+def is_image(data: bytes) -> bool:
+    return data.startswith((b"\xff\xd8\xff", _PNG_SIGNATURE))
 
 
 def encode(pixels: np.ndarray, codec: str, jpeg_quality: int) -> bytes:
@@ -72,8 +93,8 @@ def _target(out: np.ndarray | None, shape: tuple[int, ...], dtype: type) -> np.n
 
 
 def _check_size(width: int, height: int) -> None:
-    if width * height > _MAX_PIXELS:
-        raise ValueError(f"it claims {width} x {height} pixels; the limit is {_MAX_PIXELS:,}")
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"it claims {width} x {height} pixels; the limit is {MAX_PIXELS:,}")
 
 
 def _decode_jpeg(data: bytes, out: np.ndarray | None) -> np.ndarray:

@@ -2,25 +2,44 @@
 
 import inspect
 import os
+import pkgutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from containers import arguments
-from containers.formats import manifest
-from containers.formats.packed.store import PackedStore
-from containers.formats.per_frame.store import PerFrameStore
-from containers.formats.views import Converted, Shortened
+from containers.formats import plugins
+from containers.formats.detection import detect
+from containers.formats.user import as_format_store
+from containers.formats.views.resized import Resized
+from containers.formats.views.selection import Shortened
+from containers.formats.views.values import Converted, Reordered
 from containers.store import FormatStore, Store
 
-_FORMATS: dict[str, Callable[..., FormatStore]] = {
-    "containers": PerFrameStore,
-    "packed": PackedStore,
+# By name, so that a worker imports only the format that it reads.
+_FORMATS = {
+    "containers": "per_frame.store:PerFrameStore",
+    "packed": "packed.store:PackedStore",
+    "frames": "frame_folders.store:FrameFolderStore",
+    "video": "video:VideoStore",
+    "lerobot": "lerobot.store:LeRobotStore",
+    "hdf5": "hdf5.store:Hdf5Store",
+    "zarr": "zarr:ZarrStore",
 }
-# Options of every format. One that does not take them itself gets these views.
-_VIEWS: dict[str, Callable[[FormatStore, Any], FormatStore]] = {
+
+
+def _with_fps(store: FormatStore, fps: Any) -> FormatStore:
+    store.fps = arguments.rate("fps", fps)
+    return store
+
+
+# Options of every format. One that does not take them itself gets these, in this order.
+_COMMON: dict[str, Callable[[FormatStore, Any], FormatStore]] = {
     "lengths": Shortened,
+    "resize": Resized,
+    "channel_order": Reordered,
     "dtypes": Converted,
+    "fps": _with_fps,
 }
 
 
@@ -37,28 +56,35 @@ def open_preferring(
     **options: Any,
 ) -> FormatStore:
     """`preferences` are defaults for the options of those formats that have them."""
-    arguments.choice("format", format, None, *_FORMATS)
     place = path if _is_url(path) else local_path(path)
     if isinstance(place, str):
         format = arguments.choice("the format at a URL", format or "packed", "packed")
-    else:
-        format = format or _detect(Path(place))
-    opener = _FORMATS[format]
-    known = list(inspect.signature(opener).parameters)[1:]
-    later = {name: options.pop(name, None) for name in _VIEWS if name not in known}
-    if unknown := options.keys() - known:
+    elif format is None and "name_template" in options:
+        format = "containers"
+    elif format is None:
+        format, place = detect(Path(place))
+    opener = _opener(format)
+    parameters = list(inspect.signature(opener).parameters.values())[1:]
+    known = [each.name for each in parameters if each.kind != each.VAR_KEYWORD]
+    later = {name: options.pop(name, None) for name in _COMMON if name not in known}
+    if len(known) == len(parameters) and (unknown := options.keys() - known):
         raise TypeError(
             f"open_store has no option {min(unknown)!r} for the format {format!r}; it takes "
             f"{', '.join([*known, *later])}"
         )
-    store = opener(place, **{k: v for k, v in preferences.items() if k in known} | options)
+    preferred = {name: value for name, value in preferences.items() if name in known}
+    store = as_format_store(opener(place, **preferred | options))
     for name, value in later.items():
-        store = store if value is None else _VIEWS[name](store, value)
+        store = store if value is None else _COMMON[name](store, value)
     return store
 
 
-def _detect(root: Path) -> str:
-    return found.format if (found := manifest.read(root)) else "containers"
+def _opener(format: str) -> Callable[..., Any]:
+    if isinstance(format, str) and format in _FORMATS:
+        return pkgutil.resolve_name(f"{__name__}.{_FORMATS[format]}")
+    return plugins.formats()[
+        arguments.choice("format", format, *_FORMATS, *plugins.formats())
+    ].load()
 
 
 def _is_url(path: Any) -> bool:

@@ -4,7 +4,6 @@ Replacing it is what makes a sequence visible. Only the holder of the data set's
 """
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -143,9 +142,7 @@ def _build(members: dict[str, Any]) -> Manifest:
     counters: dict[str, Any] = {name: _count(name, members[name]) for name in _COUNTERS[format]}
     if format == "packed":
         counters["shards"] = [_count("a shard's size", size) for size in members["shards"]]
-    fps = members.get("fps")
-    if fps is not None and not math.isfinite(fps := arguments.positive_number("fps", fps)):
-        raise ValueError("fps is infinite")
+    fps = None if members.get("fps") is None else arguments.rate("fps", members["fps"])
     return Manifest(
         format,
         {key: _stored_key(format, key, facts) for key, facts in described.items()},

@@ -37,6 +37,8 @@ def choose(
     for key, field in schema.items():
         check_field(key, field)
         codec = chosen.get(key) or _default(format, key, field, for_images)
+        if codec == "jpeg" and key not in (codecs or ()):  # a pattern may take in masks too
+            codec = _default(format, key, field, "jpeg")
         check_codec(format, key, field, codec)
         stored[key] = StoredKey(field, codec, _span(field, codec) if format == "packed" else 1)
     return stored

@@ -25,7 +25,7 @@ class UserStore(FormatStore):
         self._store = store
         self.lengths = arguments.integers("the store's lengths", store.lengths)
         if (fps := getattr(store, "fps", None)) is not None:
-            self.fps = arguments.positive_number("the store's fps", fps)
+            self.fps = arguments.rate("the store's fps", fps)
         splits = arguments.text_mapping("the store's splits", getattr(store, "splits", None))
         self.splits = {
             name: arguments.positions(f"the split {name!r}", members, len(self.lengths)).tolist()

@@ -1,11 +1,13 @@
 """Moving pixels, and intrinsics with them. Pixel centres lie at whole numbers, as in OpenCV."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from containers import arguments
+from containers import arguments, leaves
+from containers.imaging import kinds
 
 Size = tuple[int, int]  # height, width
 
@@ -13,41 +15,47 @@ Size = tuple[int, int]  # height, width
 class Move(NamedTuple):
     """A point (x, y) goes to (x * scale_x + shift_x, y * scale_y + shift_y)."""
 
-    scale_x: float = 1
-    scale_y: float = 1
-    shift_x: float = 0
-    shift_y: float = 0
+    scale_x: Any = 1
+    scale_y: Any = 1
+    shift_x: Any = 0
+    shift_y: Any = 0
 
     @classmethod
     def resizing(cls, old: tuple[int, ...], new: Size) -> "Move":
         scale_y, scale_x = new[0] / old[0], new[1] / old[1]
         return cls(scale_x, scale_y, (scale_x - 1) / 2, (scale_y - 1) / 2)
 
-    def apply(self, intrinsics: np.ndarray, is_matrix: bool) -> np.ndarray:
-        """To matrices in the last two axes, or to (fx, fy, cx, cy) in the last."""
-        moved = intrinsics.astype(np.float64)
-        for axis, (scale, shift) in enumerate([self[0::2], self[1::2]]):
-            if is_matrix:
-                moved[..., axis, :] = moved[..., axis, :] * scale + moved[..., 2, :] * shift
+    def apply(self, intrinsics: Any, axes: int) -> Any:
+        """To an array or tensor with `axes` leading axes, over which the move may vary."""
+        lead, size = intrinsics.shape[:axes], math.prod(intrinsics.shape[axes:])
+        is_double = leaves.dtype_of(intrinsics) == np.float64
+        moved = leaves.astype(intrinsics, np.float64 if is_double else np.float32)
+        moved = moved.reshape(*lead, *kinds.INTRINSICS_SHAPES[size])
+        for axis, pair in enumerate([self[0::2], self[1::2]]):
+            scale, shift = (leaves.like(np.asarray(each)[..., None], moved) for each in pair)
+            if size == 4:
+                moved[..., axis::2] *= scale
+                moved[..., axis + 2 : axis + 3] += shift
             else:
-                moved[..., axis::2] = moved[..., axis::2] * scale + (0, shift)
-        return moved.astype(intrinsics_dtype(intrinsics.dtype))
+                moved[..., axis, :] = moved[..., axis, :] * scale + moved[..., 2, :] * shift
+        return moved.reshape(intrinsics.shape)
 
 
 def intrinsics_dtype(stored: np.dtype) -> np.dtype:
-    return stored if stored.kind == "f" else np.dtype(np.float32)
+    return stored if stored == np.float64 else np.dtype(np.float32)
 
 
 def common_move(key: str, described: list[str], moves: Mapping[str, Move]) -> Move:
     """The move of the pictures that the intrinsics under `key` may describe."""
-    distinct = {moves.get(picture, Move()): picture for picture in described}
-    if len(distinct) > 1:
-        first, second, *_ = distinct.values()
-        raise ValueError(
-            f"{key!r} may describe {first!r} or {second!r}, which move differently. Name it after "
-            "its camera, treat those pictures alike, or leave it out"
-        )
-    return next(iter(distinct))
+    first, *others = described
+    move = moves.get(first, Move())
+    for other in others:
+        if any(np.any(a != b) for a, b in zip(move, moves.get(other, Move()), strict=True)):
+            raise ValueError(
+                f"{key!r} may describe {first!r} or {other!r}, which move differently. Name it "
+                "after its camera, treat those pictures alike, or leave it out"
+            )
+    return move
 
 
 def size_of(name: str, value: Any) -> Size:

@@ -1,6 +1,8 @@
 """What a key shows, judged by its name, shape and dtype. docs/transforms.md states the rules."""
 
+import math
 import re
+import warnings
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -10,14 +12,18 @@ from containers.schema import Field
 
 _COLOUR_WORDS = "rgb|colou?r|image|img|pixel|gr[ae]y|cam"
 _EXACT_WORDS = "depth|disparity|mask|seg|label|annotation|instance|semantic"
+_VECTOR_WORDS = "xyz|point|normal|flow|pos|coord|joint|track"
 _INTRINSICS_WORDS = r"intrinsic|camera_matrix|(^|[/._])k$"
-_INTRINSICS_SHAPES = ((4,), (3, 3), (3, 4), (4, 4))
+_NO_PICTURE_WORDS = "intrinsic|extrinsic|_to_|action|attention|attn|token|box|embed"
+# By the count of their numbers: (fx, fy, cx, cy), or a matrix.
+INTRINSICS_SHAPES = {4: (4,), 9: (3, 3), 12: (3, 4), 16: (4, 4)}
 # What is left of a key without these names its camera.
 _NOT_OF_THE_CAMERA = re.compile(
     r"(rgb|colou?r|image|img|pixel|gr[ae]y|depth|disparity|mask|seg|segmentation|label|annotation"
     r"|instance|semantic|intrinsic|matrix|k|cam|camera|obs|observation)s?"
 )
 _SMALLEST_SIDE = 8
+MAX_PIXELS = 1 << 27
 
 
 def has_sides(field: Field, smallest: int = 2) -> bool:
@@ -28,11 +34,17 @@ def has_sides(field: Field, smallest: int = 2) -> bool:
 
 
 def fits_png(field: Field) -> bool:
-    return field.dtype in (np.uint8, np.uint16) and has_sides(field)
+    return field.dtype in (np.uint8, np.uint16) and _is_within(field, 1_000_000)
 
 
 def fits_jpeg(field: Field) -> bool:
-    return field.dtype == np.uint8 and has_sides(field) and field.shape[2:] in ((), (1,), (3,))
+    has_channels = field.shape[2:] in ((), (1,), (3,))
+    return field.dtype == np.uint8 and has_channels and _is_within(field, 65_500)
+
+
+def _is_within(field: Field, longest: int) -> bool:
+    sides = field.shape[:2]
+    return has_sides(field) and max(sides) <= longest and math.prod(sides) <= MAX_PIXELS
 
 
 def is_colour(key: str, field: Field) -> bool:
@@ -41,9 +53,18 @@ def is_colour(key: str, field: Field) -> bool:
         return False
     if field.dtype == np.uint8 and field.shape[2:] in ((3,), (4,)):
         return True
-    may_be = field.dtype == np.uint8 or (field.dtype.kind == "f" and field.shape[2:] == (3,))
-    is_named = re.search(_COLOUR_WORDS, key, re.IGNORECASE)
-    return bool(may_be and is_named) and has_sides(field, _SMALLEST_SIDE)
+    if field.dtype.kind == "f" and field.shape[2:] == (3,):
+        return has_sides(field, _SMALLEST_SIDE) and not re.search(_VECTOR_WORDS, key, re.IGNORECASE)
+    is_grey = field.dtype == np.uint8 and re.search(_COLOUR_WORDS, key, re.IGNORECASE)
+    return bool(is_grey) and has_sides(field, _SMALLEST_SIDE)
+
+
+def has_three_colours(key: str, field: Field) -> bool:
+    return is_colour(key, field) and field.shape[2:] in ((3,), (4,))
+
+
+def is_depth(key: str) -> bool:
+    return bool(re.search("depth|disparity", key, re.IGNORECASE))
 
 
 def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None) -> list[str]:
@@ -56,30 +77,75 @@ def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None)
                 raise ValueError(f"{pattern!r} names no picture: none is [H, W] or [H, W, 1 to 4]")
             found += own
         return [key for key in schema if key in found]
+    schema = {key: field for key, field in schema.items() if not key.startswith(keys.INFO)}
     sizes = {field.shape[:2] for key, field in schema.items() if is_colour(key, field)}
 
     def is_picture(key: str, field: Field) -> bool:
-        if is_colour(key, field) or re.search(_EXACT_WORDS, key, re.IGNORECASE):
-            return has_sides(field)
+        if is_colour(key, field):
+            return True
+        if not has_sides(field) or re.search(_NO_PICTURE_WORDS, key, re.IGNORECASE):
+            return False
+        is_named = bool(re.search(_EXACT_WORDS, key, re.IGNORECASE))
         is_like_one = field.dtype in (np.uint8, np.uint16, bool) or field.shape[:2] in sizes
-        return is_like_one and has_sides(field, _SMALLEST_SIDE)
+        if has_sides(field, _SMALLEST_SIDE):
+            return is_named or is_like_one
+        return is_named and is_like_one and field.shape[:2] in sizes
 
     return [key for key, field in schema.items() if is_picture(key, field)]
 
 
-def camera_of(key: str) -> str:
-    words = re.split(r"[/._\-\s]+", key.lower())
-    return " ".join(word for word in words if not _NOT_OF_THE_CAMERA.fullmatch(word))
+def some_pictures(
+    schema: Mapping[str, Field], patterns: keys.Patterns | None, user: str
+) -> list[str]:
+    if not (found := pictures(schema, patterns)):
+        listed = ", ".join(f"{key} {field}" for key, field in schema.items())
+        raise ValueError(
+            f"{user} found no picture with its channels last; name its keys, of {listed:.300}"
+        )
+    return found
+
+
+def cameras(schema: Mapping[str, Field]) -> dict[str, frozenset[str]]:
+    """Each key's camera: of the colour keys, the one with the most words, all of which it has."""
+
+    def words(key: str) -> frozenset[str]:
+        parts = re.split(r"[/._\-\s]+", key.lower())
+        return frozenset(word for word in parts if not _NOT_OF_THE_CAMERA.fullmatch(word))
+
+    known = [words(key) for key, field in schema.items() if is_colour(key, field)]
+    return {
+        key: max((each for each in known if each <= words(key)), key=len, default=words(key))
+        for key in schema
+    }
 
 
 def intrinsics(schema: Mapping[str, Field], moved: Collection[str]) -> dict[str, list[str]]:
     """Each key of intrinsics, with the pictures that it may describe, if any of them is moved."""
     everyone = list(dict.fromkeys([*moved, *pictures(schema)]))
+    named = [
+        key
+        for key, field in schema.items()
+        if field.dtype.kind in "iuf" and re.search(_INTRINSICS_WORDS, key, re.IGNORECASE)
+        if key not in everyone
+    ]
+    # Pictures whose camera has no intrinsics under its own name may have them under another.
+    camera = cameras(schema) if named else {}
+    orphans = [key for key in everyone if camera.get(key) not in map(camera.get, named)]
     found = {}
-    for key, field in schema.items():
-        is_numbers = field.dtype.kind in "iuf" and field.shape in _INTRINSICS_SHAPES
-        if is_numbers and re.search(_INTRINSICS_WORDS, key, re.IGNORECASE):
-            own = [other for other in everyone if camera_of(other) == camera_of(key)] or everyone
-            if any(other in moved for other in own):
-                found[key] = own
+    for key in named:
+        own = [other for other in everyone if camera[other] == camera[key]] or orphans
+        if not any(other in moved for other in own):
+            continue
+        sides = tuple(side for side in schema[key].shape if side != 1)
+        if (
+            sides in ((size := math.prod(sides),), INTRINSICS_SHAPES.get(size))
+            and size in INTRINSICS_SHAPES
+        ):
+            found[key] = own
+        elif "intrinsic" in key.lower():
+            warnings.warn(
+                f"{key!r} is {schema[key]}, no known form of intrinsics, so it no longer fits its "
+                "pictures",
+                stacklevel=2,
+            )
     return found

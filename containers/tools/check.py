@@ -24,7 +24,7 @@ class Checker:
         self._store, self._sequences = store, Spans(store.lengths)
         self._fields = {}
         self.unreadable_keys: list[Problem] = []
-        for key in store.schema:
+        for key in [*store.schema, *store.partial]:
             try:
                 self._fields[key] = store.schema[key]
             except (OSError, ValueError) as error:
@@ -33,6 +33,9 @@ class Checker:
 
     def gaps(self) -> list[Problem]:
         return [Problem("gap", message) for message in self._store.gaps()]
+
+    def lacks(self) -> list[Problem]:
+        return [Problem("missing", message) for message in self._store.lacks()]
 
     def check(self, frames: Iterable[int]) -> list[Problem]:
         out, problems = allocate(self._fields, 1), []

@@ -8,12 +8,14 @@ import itertools
 import math
 import secrets
 import shutil
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from containers.errors import DataError
 from containers.files import locked, remove_leftovers, replacing, sync_folder
 from containers.formats import manifest
 from containers.formats.manifest import Manifest
@@ -49,11 +51,25 @@ class Packing:
                 np.save(self._work / "cuts.npy", self._cut(shard_bytes, world_size))
                 manifest.save(self._root, found := ours)
             conversion.check_is_same(self._root, found, ours)
+            self.was_whole = found.is_whole
             if found.is_whole:
+                self._check_sizes(found)
                 return []
             self._seed, self._cuts = found.seed, np.load(self._work / "cuts.npy").tolist()
             (self._root / layout.SHARDS).mkdir(exist_ok=True)
             return self._unwritten()
+
+    def _check_sizes(self, found: Manifest) -> None:
+        for number, size in enumerate(found.shards):
+            if self._size(number) < size:
+                path = self._root / layout.shard_name(number)
+                raise DataError(
+                    f"{path} is missing or truncated; remove {self._root} and pack again"
+                )
+
+    def _size(self, number: int) -> int:
+        path = self._root / layout.shard_name(number)
+        return path.stat().st_size if path.exists() else -1
 
     def _cut(self, shard_bytes: int, world_size: int) -> np.ndarray:
         """Shards of about equal size, as many for each rank, that part no record."""
@@ -70,8 +86,15 @@ class Packing:
         """The entries of a shard. Once this file exists, the shard is whole."""
         return self._work / f"{number:06d}.entries"
 
+    def _is_written(self, number: int) -> bool:
+        try:
+            entries = np.fromfile(self._listing(number), _LISTED)["entry"]
+        except FileNotFoundError:
+            return False
+        return self._size(number) == entries["size"].sum()
+
     def _unwritten(self) -> list[int]:
-        return [n for n in range(len(self._cuts) - 1) if not self._listing(n).exists()]
+        return [n for n in range(len(self._cuts) - 1) if not self._is_written(n)]
 
     def pieces(self, number: int) -> list[range]:
         return conversion.pieces(self._store, *self._cuts[number : number + 2])
@@ -93,6 +116,9 @@ class Packing:
         """`results` are those of `encode` on the shard's pieces."""
         path = self._root / layout.shard_name(number)
         with locked(self._work.parent / f"shard-{number}.lock"):
+            if self._is_written(number) or not self._work.exists():  # by a second run at once
+                deque(itertools.islice(results, len(self.pieces(number))), maxlen=0)
+                return
             remove_leftovers(path.parent, [path.name])
             with replacing(path) as temporary, open(temporary, "wb") as file:
                 writer = shard.ShardWriter(file, number, self._keys, self._seed)
@@ -146,7 +172,7 @@ class Packing:
                 splits=self._store.splits,
                 is_whole=True,
                 records=self._numbering.records.total,
-                shards=[(self._root / layout.shard_name(n)).stat().st_size for n in shards],
+                shards=list(map(self._size, shards)),
             )
             manifest.save(self._root, found)
             shutil.rmtree(self._work)

@@ -29,9 +29,17 @@ class Survey(NamedTuple):
     """What a format would do to some files."""
 
     to_change: list[str]
-    chains: set[str]  # of all leaves, after the renames
+    originals: set[str]  # the chains of all leaves
+    chains: set[str]  # the same after the renames
     kept: set[str]
     problems: list[str]
+
+    def add(self, other: "Survey") -> None:
+        self.to_change.extend(other.to_change)
+        self.originals.update(other.originals)
+        self.chains.update(other.chains)
+        self.kept.update(other.kept)
+        self.problems.extend(other.problems)
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ class Format:
                     )
 
     def survey(self, paths: Iterable[str]) -> Survey:
-        found = Survey([], set(), set(), [])
+        found = Survey([], set(), set(), set(), [])
         for path in paths:
             try:
                 before, renamed, after = self._stages(path)
@@ -63,19 +71,21 @@ class Format:
                 continue
             if all(value == {} for value in after.values()):
                 found.problems.append(f"{path} would be left with no key")
+            found.originals.update(map(_chain, before))
             found.chains.update(map(_chain, renamed))
             found.kept.update(map(_chain, after))
             found.to_change.extend([path] if list(after) != list(before) else [])
         return found
 
-    def check_matches(self, chains: set[str]) -> None:
+    def check_matches(self, survey: Survey, has_begun: bool) -> None:
         """A misspelt name would cost its data, so every name must match in some file."""
-        listed = sorted(chains)
-        keys.match(self.keep or (), listed, "keep")
-        keys.match(self.drop, listed, "drop")
-        for old, new in self.rename.items():
-            if not any(_overlap(new, chain) for chain in chains):
-                raise keys.unknown_key(old, listed, "rename")
+        if not has_begun:
+            for old in self.rename:
+                if not any(_overlap(old, chain) for chain in survey.originals):
+                    raise keys.unknown_key(old, sorted(survey.originals), "rename")
+            keys.match(self.drop, sorted(survey.chains), "drop")
+        if not (has_begun and self.drop):
+            keys.match(self.keep or (), sorted(survey.chains), "keep")
 
     def rewrite(self, path: str) -> None:
         text = _dump(_nest(self._stages(path)[2])) + "\n"

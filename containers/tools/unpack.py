@@ -8,7 +8,7 @@ import numpy as np
 from containers.errors import DataError
 from containers.formats import manifest, stored_keys
 from containers.formats.manifest import Manifest
-from containers.formats.per_frame import writing
+from containers.formats.per_frame import ledger, writing
 from containers.index_map import Spans
 from containers.store import FormatStore
 from containers.tools import conversion
@@ -48,5 +48,6 @@ class Unpacking:
         store, count = self._store, len(self._store.lengths)
         with manifest.editing(self._root) as found:
             if found and not found.is_whole:
+                ledger.add(self._root, enumerate(store.lengths))
                 found = replace(found, fps=store.fps, splits=store.splits, is_whole=True)
                 manifest.save(self._root, replace(found, sequences=count, begun=count))

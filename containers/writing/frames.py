@@ -7,6 +7,7 @@ import numpy as np
 
 from containers import leaves
 from containers.container import Container
+from containers.formats.per_frame.columns import needs_float64
 from containers.schema import TEXT, Arrays, Field, cast, field_of
 
 
@@ -14,7 +15,11 @@ def to_arrays(frame: Mapping[str, Any]) -> tuple[Arrays, set[str]]:
     """Copies of the leaves, and the keys of those that have a dtype, as Python's numbers do not."""
     arrays, is_typed = {}, set()
     for key, leaf in Container(_boxed(frame)).flatten().items():
-        value = np.array(leaves.as_numpy(leaves.as_leaf(leaf.value, key)))
+        if np.ma.is_masked(leaf.value):
+            raise ValueError(f"{key!r} is a masked array; store its mask under a key of its own")
+        if isinstance(leaf.value, str) and leaf.value.endswith("\0"):
+            raise ValueError(f"{key!r} ends in a zero character, which NumPy's text drops")
+        value = np.array(leaves.to_device(leaves.as_leaf(leaf.value, key), None, key))
         if (field := field_of(value)).dtype != TEXT:
             value = value.astype(field.dtype, copy=False)  # to this machine's byte order
         elif (
@@ -49,9 +54,18 @@ def conform(values: Arrays, is_typed: set[str], schema: Mapping[str, Field]) -> 
         if key in is_typed or found.shape != field.shape or not are_numbers:
             raise ValueError(f"{key!r} is {found}, but {field} in the data set")
         try:
-            values[key] = cast(values[key], field.dtype)
+            values[key] = _convert(values[key], field.dtype)
         except ValueError as error:
             raise ValueError(
                 f"in {key!r}, {error}, the type that its first frame gave it"
             ) from None
     return values
+
+
+def _convert(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Rounds only as far as reading JSON would: to float32, and never a time stamp."""
+    result = cast(values, dtype)
+    rounded = values[(result.real.astype(values.dtype) != values) & np.isfinite(values)]
+    if rounded.size and (dtype.itemsize < 4 or needs_float64(rounded)):
+        raise ValueError(f"{rounded.flat[np.abs(rounded).argmax()]} would be rounded by {dtype}")
+    return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -42,9 +41,7 @@ class Writer:
         arguments.choice("format", format, None, *_RECORDINGS)
         self._codecs = arguments.text_mapping("codecs", codecs)
         self._jpeg_quality = arguments.percentage("jpeg_quality", jpeg_quality)
-        self._fps = None if fps is None else arguments.positive_number("fps", fps)
-        if self._fps == math.inf:
-            raise ValueError("fps must be finite")
+        self._fps = None if fps is None else arguments.rate("fps", fps)
         self._root, self._is_closed = local_path(path), False
         if self._root.name == "containers" and manifest.read(self._root.parent):
             self._root = self._root.parent

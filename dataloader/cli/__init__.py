@@ -1,5 +1,6 @@
 """The `framefeed` command, one module per subcommand."""
 
+import warnings
 from typing import Any
 
 import click
@@ -11,24 +12,36 @@ from dataloader.cli.demo import demo
 from dataloader.cli.format import format_containers
 from dataloader.cli.info import info
 from dataloader.cli.pack import pack
+from dataloader.cli.stats import stats
 from dataloader.cli.unpack import unpack
 from dataloader.cli.view import view
+
+
+class _BriefUsageError(click.ClickException):
+    exit_code = 2
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Bad data or options get one line; anything else is a bug, and keeps its traceback."""
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.simplefilter("default", UserWarning)
+                warnings.showwarning = lambda message, *_, **__: click.echo(
+                    f"Warning: {message}", err=True
+                )
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
+        except click.UsageError as error:
+            raise _BriefUsageError(error.format_message()) from None
         except (OSError, ValueError, IndexError, ImportError, MemoryError, WorkerError) as error:
             raise click.ClickException(str(error)) from error
 
 
 @click.group(
     cls=_Commands,
-    commands=[bench, check, demo, format_containers, info, pack, unpack, view],
+    commands=[bench, check, demo, format_containers, info, pack, stats, unpack, view],
     context_settings={"show_default": True},
 )
 @click.version_option(package_name="framefeed")

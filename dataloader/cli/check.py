@@ -21,9 +21,13 @@ def check(path: str, store_options: dict[str, Any], num_workers: int | None, as_
     store = common.opened(path, store_options, allow_gaps=True, disk_cache=0)
     checker, frames = Checker(store), range(int(store.lengths.sum()))
     problems = [] if store_options.get("allow_gaps") else checker.gaps()
-    problems += checker.unreadable_keys
+    problems += checker.lacks() + checker.unreadable_keys
     for found in common.in_pieces(checker.check, frames, "Checking", "frames", num_workers):
         problems += found
+    # A fault in a column is met in each of its frames; the first one stands for all.
+    problems = list({p.message if p.kind == "checksum" else p: p for p in problems[::-1]}.values())[
+        ::-1
+    ]
     if as_json:
         click.echo(json.dumps({"frames": len(frames), "problems": [p._asdict() for p in problems]}))
     else:

@@ -1,15 +1,14 @@
 """What the commands on a data set share: options, opening it, and running pieces in workers."""
 
 import json
-from collections.abc import Callable, Generator, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import click
-from tqdm import tqdm
 
 from containers.formats import open_preferring
 from containers.store import FormatStore
-from dataloader import Dataset
+from dataloader.pieces import in_order
 
 T = TypeVar("T")
 
@@ -53,7 +52,7 @@ def opened(path: str, options: dict[str, Any], **preferences: Any) -> FormatStor
     try:
         return open_preferring(path, preferences, **options)
     except TypeError as error:
-        raise click.ClickException(str(error)) from error
+        raise click.UsageError(str(error)) from error
 
 
 def in_pieces(
@@ -61,19 +60,3 @@ def in_pieces(
 ) -> Iterator[T]:
     pieces = [items[start : start + _PIECE] for start in range(0, len(items), _PIECE)]
     return in_order(fn, pieces, label, unit, workers)
-
-
-def in_order(
-    fn: Callable[[Any], T], pieces: Sequence[Sized], label: str, unit: str, workers: int | None
-) -> Generator[T, None, None]:
-    """`fn` of each piece, run in workers, behind a progress bar."""
-    # A loader works ahead, so give it idle items there in place of a second pass.
-    results = Dataset.from_indexable(pieces).map(fn).concat(Dataset.from_indexable(range(10**9)))
-    total = sum(map(len, pieces))
-    with (
-        results.prefetch(workers if len(pieces) > 1 else 0) as loader,
-        tqdm(desc=label, total=total, unit=f" {unit}", delay=1, leave=False) as bar,
-    ):
-        for piece, result in zip(pieces, loader, strict=False):
-            bar.update(len(piece))
-            yield result

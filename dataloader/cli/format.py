@@ -2,16 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import click
 
 from containers.files import cache_folder, remove_leftovers
 from containers.formats import manifest
-from containers.formats.per_frame.listing import Listing, list_frames, manifest_folder
+from containers.formats.per_frame.listing import list_frames, manifest_folder
+from containers.tools import reformat_schema
 from containers.tools.reformat import Format, Survey, chains_to_keep
 from dataloader.cli import common
 from dataloader.graph.hashing import digest
@@ -60,26 +59,28 @@ def format_containers(
     renames = {old: new for old, _, new in (pair.partition("=") for pair in rename)}
     if len(renames) < len(rename):
         raise click.UsageError("a key is renamed twice")
-    change = Format(keep or None if mask is None else chains_to_keep(mask), drop, renames)
+    try:
+        change = Format(keep or None if mask is None else chains_to_keep(mask), drop, renames)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
 
     root = Path(path or container_dir or "").expanduser().resolve()
     if (saved := manifest.read(root)) and saved.format == "packed":
         raise click.ClickException(f"{root} is packed; to drop keys, pack it again with --exclude")
-    listing = list_frames(root, name_template, lengths=None, allow_gaps=True)
-    paths = [os.path.join(listing.folder, name) for name in listing.names]
-    survey = _survey(change, paths, num_workers)
-    # A name that only the finished files had no longer matches after a kill.
-    marker = cache_folder() / f"{digest(ascii((listing.folder, change)))}.unfinished"
-    if survey.chains and not marker.exists():
-        change.check_matches(survey.chains)
-    if survey.problems:
-        raise click.ClickException(
-            f"nothing was changed, since {len(survey.problems):,} of {len(paths):,} files cannot "
-            f"be formatted. The first: {survey.problems[0]}"
-        )
-    if not dry_run:
-        with _unfinished(marker), _schema_following(change, root, listing):
-            _rewrite(change, survey.to_change, num_workers)
+    with nullcontext() if dry_run else reformat_schema.without_writers(manifest_folder(root)):
+        listing = list_frames(root, name_template, lengths=None, allow_gaps=True)
+        paths = [os.path.join(listing.folder, name) for name in listing.names]
+        # Once a format has begun, the names that it removes may be gone from every file.
+        marker = cache_folder() / f"{digest(ascii((listing.folder, change)))}.format"
+        survey = _survey(change, paths, num_workers, has_begun=marker.exists())
+        if survey.to_change and listing.manifest is None:
+            reformat_schema.warn_of_shifts(change, survey.to_change[0])
+        if not dry_run:
+            with suppress(OSError):
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
+            with reformat_schema.following(change, manifest_folder(root)):
+                _rewrite(change, survey.to_change, num_workers)
             remove_leftovers(listing.folder, set(listing.names))
 
     report = {
@@ -98,13 +99,18 @@ def format_containers(
     )
 
 
-def _survey(change: Format, paths: list[str], workers: int | None) -> Survey:
-    whole = Survey([], set(), set(), [])
+def _survey(change: Format, paths: list[str], workers: int | None, has_begun: bool) -> Survey:
+    """Raises unless every file can be formatted."""
+    whole = Survey([], set(), set(), set(), [])
     for part in common.in_pieces(change.survey, paths, "Checking", "files", workers):
-        whole.to_change.extend(part.to_change)
-        whole.chains.update(part.chains)
-        whole.kept.update(part.kept)
-        whole.problems.extend(part.problems)
+        whole.add(part)
+    if whole.chains:
+        change.check_matches(whole, has_begun)
+    if whole.problems:
+        raise click.ClickException(
+            f"nothing was changed, since {len(whole.problems):,} of {len(paths):,} files cannot "
+            f"be formatted. The first: {whole.problems[0]}"
+        )
     return whole
 
 
@@ -115,28 +121,3 @@ def _rewrite(change: Format, paths: list[str], workers: int | None) -> None:
         return len(piece)
 
     sum(common.in_pieces(rewrite, paths, "Formatting", "files", workers))
-
-
-@contextmanager
-def _unfinished(marker: Path) -> Iterator[None]:
-    """The marker stays if the block does not end well."""
-    with suppress(OSError):
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        marker.touch()
-    yield
-    with suppress(OSError):
-        marker.unlink()
-
-
-@contextmanager
-def _schema_following(change: Format, root: Path, listing: Listing) -> Iterator[None]:
-    """While files of both kinds exist, the saved schema has the old names and the new."""
-    if listing.manifest is None:
-        yield
-        return
-    with manifest.editing(root := manifest_folder(root)) as saved:
-        assert saved is not None
-        saved, changed = replace(saved, source=None), change.applied_to(saved.keys)
-        manifest.save(root, replace(saved, keys={**saved.keys, **changed}))
-        yield
-        manifest.save(root, replace(saved, keys=changed))

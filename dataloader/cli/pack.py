@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from contextlib import closing
 from typing import Any
 
@@ -11,12 +12,14 @@ from containers import arguments
 from containers.formats import local_path, stored_keys
 from containers.formats.manifest import Manifest
 from containers.formats.packed.layout import SHARD_BYTES
-from containers.formats.views import Chosen, Resized
-from containers.imaging import geometry, kinds
+from containers.formats.views.resized import Resized
+from containers.formats.views.selection import choose
+from containers.imaging import geometry
 from containers.store import FormatStore
 from containers.tools.pack import Packing
 from dataloader import ranks
 from dataloader.cli import common
+from dataloader.pieces import in_order
 from dataloader.runtime.budget import size_text
 
 _IMAGE_CODECS = ("original", "fast", "png", "jpeg", "raw")
@@ -88,7 +91,8 @@ def pack(
     After a kill, run the same command again. Under torchrun, the ranks share the shards.
     """
     root, source = local_path(dst), common.opened(src, store_options)
-    store = _resized(Chosen(source, keys or None, exclude), sizes)
+    store = choose(source, keys or None, exclude)
+    store = Resized(store, sizes) if sizes else store
     for_images = codecs.pop("", "original")
     stored = stored_keys.choose("packed", store.schema, codecs, for_images)
     packing, (rank, world_size) = (
@@ -97,25 +101,20 @@ def pack(
     )
     shards = [n for n in packing.begin(shard_size, world_size) if n % world_size == rank]
     pieces = [piece for number in shards for piece in packing.pieces(number)]
-    with closing(
-        common.in_order(packing.encode, pieces, "Packing", "frames", num_workers)
-    ) as results:
+    with closing(in_order(packing.encode, pieces, "Packing", "frames", num_workers)) as results:
         for number in shards:
             packing.write(number, results)
-    report = _report(packing.finish(), source, len(shards))
+    report = _report(packing.finish(), source, store, len(shards))
+    if packing.was_whole and world_size == 1:
+        warnings.warn(
+            f"{dst} was packed already; remove it if the source has changed", stacklevel=1
+        )
     click.echo(json.dumps(report) if as_json else _text(report, dst))
 
 
-def _resized(store: FormatStore, sizes: dict[str, geometry.Size]) -> FormatStore:
-    by_key: dict[str, geometry.Size] = {}
-    for pattern in sorted(sizes):  # "" comes first, so a named key overrides it
-        if not (pictures := kinds.pictures(store.schema, pattern or None)):
-            raise ValueError("--resize found no picture; name its key, as in --resize KEY=240x320")
-        by_key |= dict.fromkeys(pictures, sizes[pattern])
-    return Resized(store, by_key) if by_key else store
-
-
-def _report(found: Manifest, source: FormatStore, written: int) -> dict[str, Any]:
+def _report(
+    found: Manifest, source: FormatStore, store: FormatStore, written: int
+) -> dict[str, Any]:
     return {
         "finished": found.is_whole,
         "sequences": len(source.lengths),
@@ -128,6 +127,7 @@ def _report(found: Manifest, source: FormatStore, written: int) -> dict[str, Any
                 "codec": stored.codec,
                 "shape": list(stored.field.shape),
                 "resized": stored.field.shape != source.schema[key].shape,
+                "scaled": key in getattr(store, "scaled_intrinsics", ()),
             }
             for key, stored in found.keys.items()
         },
@@ -143,7 +143,6 @@ def _text(report: dict[str, Any], dst: str) -> str:
         f"{report['shards_written']}."
     ]
     for key, facts in report["keys"].items():
-        lines.append(
-            f"  {key}: {facts['codec']}" + f", resized to {facts['shape']}" * facts["resized"]
-        )
+        change = f", resized to {facts['shape']}" * facts["resized"] + ", scaled" * facts["scaled"]
+        lines.append(f"  {key}: {facts['codec']}{change}")
     return "\n".join(lines)

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from containers.formats import local_path
-from containers.formats.views import Chosen
+from containers.formats.views.selection import choose
 from containers.tools.unpack import Unpacking
 from dataloader.cli import common
+from dataloader.pieces import in_order
 
 
 @click.command(epilog="Example: framefeed unpack packed/ recordings/")
@@ -28,10 +29,10 @@ def unpack(
     as_json: bool,
 ) -> None:
     """Write the data set at SRC, without loss, as per-frame containers in the new folder DST."""
-    store = Chosen(common.opened(src, store_options), keys or None, exclude)
+    store = choose(common.opened(src, store_options), keys or None, exclude)
     unpacking = Unpacking(store, local_path(dst))
     pieces = unpacking.begin()
-    written = sum(common.in_order(unpacking.write, pieces, "Unpacking", "frames", num_workers))
+    written = sum(in_order(unpacking.write, pieces, "Unpacking", "frames", num_workers))
     unpacking.finish()
     sequences, frames = len(store.lengths), int(store.lengths.sum())
     click.echo(

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from containers import Container
+from containers.keys import INFO
 from dataloader.graph.hashing import mix
 from dataloader.graph.node import Node, Request
 from dataloader.graph.reader import Reader
 from dataloader.graph.seeding import seed_globals
 from dataloader.graph.selection import Shard
 from dataloader.graph.trees import copy_arrays
-from dataloader.graph.window import INFO
 
 
 class Map(Node):

@@ -7,6 +7,7 @@ import numpy as np
 
 from containers import Container
 from containers.index_map import Spans
+from containers.keys import INFO
 from dataloader.graph import trees
 from dataloader.graph.batch import Batch
 from dataloader.graph.hashing import digest
@@ -15,7 +16,6 @@ from dataloader.graph.node import Node, Request
 from dataloader.graph.reader import Reader, evaluate
 from dataloader.graph.selection import Take
 from dataloader.graph.shuffle import Shuffle
-from dataloader.graph.window import INFO
 
 _SCAN_STEP = 16
 

@@ -18,13 +18,13 @@ _NAMED = 8  # the most sequences or items that one message names
 
 
 class StoreSource(Node):
-    """The chosen frames and keys of a store."""
+    """The chosen frames of a store."""
 
-    def __init__(self, store: FormatStore, index: SequenceIndexMap, keys: list[str]) -> None:
+    def __init__(self, store: FormatStore, index: SequenceIndexMap) -> None:
         super().__init__()
         self.store, self.index = store, index
         self.length = len(index)
-        self.schema = {key: store.schema[key] for key in keys}
+        self.schema = dict(store.schema)
 
     def label(self) -> str:
         return f"from_store({self.store})"
@@ -56,7 +56,8 @@ class StoreSource(Node):
             return
         # Each frame is decoded once, into the first row that wants it.
         _, firsts, inverse = np.unique(frames, return_index=True, return_inverse=True)
-        order, step = np.sort(firsts), reader.frames_per_read or self.store.frames_per_read
+        order = firsts if self.store.likes_order else np.sort(firsts)
+        step = reader.frames_per_read or self.store.frames_per_read
         for start in range(0, len(order), step):
             part = order[start : start + step]
             self._read(request[part], frames[part], decoded, reader)

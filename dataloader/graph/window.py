@@ -1,84 +1,59 @@
 """Window: frames at fixed offsets from an anchor, within one run of consecutive frames."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from containers import Container, Field, keys
 from containers.index_map import Spans
-from containers.schema import TEXT, Arrays
+from containers.keys import INFO, PRESENT
+from containers.schema import Arrays, cast
+from dataloader.graph.hashing import mix
 from dataloader.graph.node import Located, Node, Request
 from dataloader.graph.reader import Reader
-from dataloader.graph.trees import arrays_of
-
-INFO = "window_info"
-Offsets = tuple[int, ...]
+from dataloader.graph.sampling import Fill, Offsets, Sampling
+from dataloader.graph.trees import arrays_of, map_leaves
 
 
 class Window(Node):
-    """`offsets` is a size, or maps patterns to offsets. A short run gives one padded window."""
-
-    def __init__(
-        self,
-        child: Node,
-        offsets: int | Mapping[str, Offsets],
-        pad: str | None,
-        short: str,
-        close_gaps: bool,
-    ) -> None:
+    def __init__(self, child: Node, sampling: Sampling) -> None:
         super().__init__(child)
-        self.offsets, self.pad, self.short, self.close_gaps = offsets, pad, short, close_gaps
-        listed = [range(offsets)] if isinstance(offsets, int) else offsets.values()
-        self.union = tuple(sorted({0}.union(*listed)))
-        self.lengths = child.run_lengths(close_gaps)
-        whole = self.lengths - (self.union[-1] - self.union[0])
-        if pad is None:
-            counts = np.where(whole > 0, whole, np.minimum(self.lengths, short == "pad"))
-        else:
-            counts = np.where(whole > 0, self.lengths, self.lengths * (short == "pad"))
+        self.sampling, self.union = sampling, sampling.union
+        self.is_by_key = isinstance(sampling.offsets, Mapping)
+        self.lengths = child.run_lengths(sampling.close_gaps)
+        self.firsts, counts = sampling.anchors(self.lengths)
         self.runs, self.windows = Spans(self.lengths), Spans(counts)
         self.length = self.windows.total
         if child.schema is not None:
             self._plan(child.schema)
 
     def _plan(self, frame: dict[str, Field]) -> None:
-        """Group the keys by their offsets, so that each reads only the frames it needs."""
-        if taken := keys.matching(INFO, frame):
-            raise ValueError(f"the key {taken[0]!r} clashes with the loader's own; exclude= it")
-        by_key = self._offsets_by_key(frame)
-        self.groups: dict[Offsets, tuple[str, ...]] = {}
-        for key, offsets in by_key.items():
-            self.groups[offsets] = (*self.groups.get(offsets, ()), key)
-        self.schema = {k: Field((len(by_key[k]), *f.shape), f.dtype) for k, f in frame.items()}
+        """Group the keys by the frames that they need, so that each reads only those."""
+        for taken in (key for key in keys.matching(INFO, frame) if not key.startswith(PRESENT)):
+            raise ValueError(f"the key {taken!r} clashes with the loader's own; exclude= it")
+        self.groups: dict[tuple[Offsets, bool], tuple[str, ...]] = {}
+        self.fillers, self.schema, masks = dict[str, Any](), {}, {}
+        for key, (offsets, fill) in self.sampling.by_key(frame).items():
+            name = offsets, fill != "edge"
+            self.groups[name] = (*self.groups.get(name, ()), key)
+            self.schema[key] = Field((len(offsets), *frame[key].shape), frame[key].dtype)
+            self.fillers[key] = _filler(key, fill, frame[key].dtype)
+            masks[self._mask_key(key)] = Field([len(offsets)], bool)
         self.schema |= {f"{INFO}/{name}": Field((), np.int64) for name in ("sequence", "frame")}
-        self.schema |= {self._mask_key(k): Field([len(o)], bool) for k, o in by_key.items()}
-
-    def _offsets_by_key(self, chains: Collection[str]) -> dict[str, Offsets]:
-        if isinstance(self.offsets, int):
-            return dict.fromkeys(chains, self.union)
-        chosen = keys.assign(self.offsets, chains, "offsets")
-        return {chain: chosen.get(chain, (0,)) for chain in chains}
+        self.schema |= masks
 
     def _mask_key(self, key: str) -> str:
-        return f"{INFO}/is_pad" if isinstance(self.offsets, int) else f"{INFO}/is_pad/{key}"
+        return f"{INFO}/is_pad" + f"/{key.removeprefix(PRESENT)}" * self.is_by_key
 
     def label(self) -> str:
-        if isinstance(self.offsets, int):
-            shape = str(self.offsets)
-        else:
-            shape = f"offsets={ {key: list(self.offsets[key]) for key in sorted(self.offsets)} }"
-        options = f", pad={self.pad!r}" * bool(self.pad) + ", short='drop'" * (self.short == "drop")
-        return f"window({shape}{options}{', close_gaps=True' * self.close_gaps})"
+        return f"window({self.sampling})"
 
     def _frames(self, request: Request, offsets: Offsets) -> tuple[np.ndarray, np.ndarray]:
         """`[windows, offsets]` positions in the child, held inside the run; and which were not."""
-        run, anchor = self.windows.locate(request.positions)
-        last = self.lengths[run] - 1
-        if self.pad is None:
-            anchor = np.minimum(anchor - self.union[0], last)
-        wanted = anchor[:, None] + offsets
-        inside = np.minimum(np.maximum(wanted, 0), last[:, None])
+        run, number = self.windows.locate(request.positions)
+        wanted = (self.firsts[run] + number * self.sampling.stride)[:, None] + offsets
+        inside = np.minimum(np.maximum(wanted, 0), self.lengths[run][:, None] - 1)
         return self.runs.edges[run][:, None] + inside, inside != wanted
 
     def _part(
@@ -90,21 +65,23 @@ class Window(Node):
     def locate(self, request: Request) -> Located:
         if self.schema is None:
             return [(self.child, self._part(request, self.union, None)[0])]
-        parts = [self._part(request, offsets, group) for offsets, group in self.groups.items()]
-        return [(self.child, p[~pad.ravel()] if self.pad == "zero" else p) for p, pad in parts]
+        located: Located = []
+        for (offsets, has_fillers), group in self.groups.items():
+            part, is_pad = self._part(request, offsets, group)
+            located.append((self.child, part[~is_pad.ravel()] if has_fillers else part))
+        return located
 
     def _anchors(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
         return self.child.origin(self._frames(request, (0,))[0].ravel())
 
     def fill(self, request: Request, out: Arrays, reader: Reader) -> None:
-        assert self.schema is not None
-        for offsets, group in self.groups.items():
+        for (offsets, has_fillers), group in self.groups.items():
             part, is_pad = self._part(request, offsets, group)
             part = part.into((request.rows[:, None] * len(offsets) + range(len(offsets))).ravel())
             by_frame = {key: _merge_first_axes(out[key]) for key in group}
-            if self.pad == "zero":
+            if has_fillers:
                 for key, array in by_frame.items():
-                    array[part.rows[is_pad.ravel()]] = "" if self.schema[key].dtype == TEXT else 0
+                    array[part.rows[is_pad.ravel()]] = self.fillers[key]
                 part = part[~is_pad.ravel()]
             if len(part):
                 reader.fill(self.child, part, by_frame)
@@ -121,35 +98,69 @@ class Window(Node):
         for at, (sequence, frame) in enumerate(zip(*self._anchors(request), strict=True)):
             own = slice(at * len(self.union), (at + 1) * len(self.union))
             window = reader.stack(self.child, part[own], [frames[i] for i in inverse[own]])
-            if self.pad == "zero":
-                _zero(window, is_pad[at])
-            if isinstance(window, Container):
-                window = self._pick_offsets(window, is_pad[at])
-                window[f"{INFO}/sequence"], window[f"{INFO}/frame"] = sequence, frame
-            elif not isinstance(self.offsets, int):
+            if self.is_by_key and not isinstance(window, Container):
                 raise TypeError("offsets needs items that are mappings; use a window size")
+            window, masks = self._pick_offsets(window, is_pad[at])
+            if isinstance(window, Container):
+                window = window.merge(masks)
+                window[f"{INFO}/sequence"], window[f"{INFO}/frame"] = sequence, frame
             windows.append(window)
         return windows
 
-    def _pick_offsets(self, window: Container, is_pad: np.ndarray) -> Container:
-        if isinstance(self.offsets, int):
-            return window.merge({self._mask_key(""): is_pad})
-        for key, offsets in self._offsets_by_key(window.flatten()).items():
+    def _pick_offsets(self, window: Any, is_pad: np.ndarray) -> tuple[Any, Arrays]:
+        """From the frames of all offsets, those of each leaf; and the masks."""
+        plan, masks = self.sampling.by_key(arrays_of(window)), {}
+
+        def pick(key: str, leaf: np.ndarray) -> np.ndarray:
+            offsets, fill = plan[key]
             columns = np.searchsorted(self.union, offsets)
-            window[key], window[self._mask_key(key)] = window[key][columns], is_pad[columns]
-        return window
+            leaf = leaf if offsets == self.union else leaf[columns]
+            masks[self._mask_key(key)] = mask = is_pad[columns]
+            if fill != "edge":
+                leaf[mask] = _filler(key, fill, leaf.dtype)
+            return leaf
+
+        return map_leaves(pick, window), masks
 
     def row_counts(self) -> int | None:
-        return self.offsets if isinstance(self.offsets, int) else None
+        return None if self.is_by_key else len(self.sampling.offsets)
 
     def describe(self, request: Request) -> str:
         return self.child.describe(self._part(request, self.union, None)[0])
+
+
+class OnePerSequence(Node):
+    """Of each sequence's windows one, drawn anew in each epoch."""
+
+    def __init__(self, child: Window, seed: int) -> None:
+        super().__init__(child)
+        self.seed, self.varies = seed, True
+        sequence, _ = Spans(child.child.run_lengths(close_gaps=True)).locate(child.runs.edges[:-1])
+        opens_sequence = np.flatnonzero(np.diff(sequence, prepend=-1))
+        self.edges = np.unique([*child.windows.edges[opens_sequence], child.windows.total])
+        self.length = len(self.edges) - 1
+
+    def label(self) -> str:
+        return f"one_per_sequence(seed={self.seed})"
+
+    def redirect(self, request: Request) -> Request:
+        first, end = self.edges[request.positions], self.edges[request.positions + 1]
+        draws = mix(self.seed, request.epochs, request.positions, -4) % (end - first).astype(
+            np.uint64
+        )
+        return request.at(first + draws.astype(np.int64))
 
 
 def _merge_first_axes(array: np.ndarray) -> np.ndarray:
     return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
 
 
-def _zero(window: Any, is_pad: np.ndarray) -> None:
-    for leaf in arrays_of(window).values():
-        leaf[is_pad] = np.zeros((), leaf.dtype)
+def _filler(key: str, fill: Fill, dtype: np.dtype) -> Any:
+    if fill in ("edge", 0):
+        return np.zeros((), dtype).item()
+    try:
+        if dtype.kind not in "biufc":
+            raise ValueError("it holds no numbers")
+        return cast(np.array([fill]), dtype)[0]
+    except ValueError as error:
+        raise ValueError(f"fill: {key!r} cannot be padded with {fill}: {error}") from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from containers.schema import Arrays, gather
+from containers.schema import Arrays, copy_rows
 from dataloader.graph.cache import Cache
 from dataloader.graph.mapping import Map
 from dataloader.graph.node import Node, Request
@@ -87,7 +87,7 @@ class Workspace(Reader):
             node.fill(request[~hit], out, self)
         if hit.any():
             for key, column in shelf.columns(self.arena, node).items():
-                _copy_rows(column, rows[hit], out[key], request.rows[hit])
+                copy_rows(column, rows[hit], out[key], request.rows[hit])
             if rest := {key: out[key] for key in out if key not in shelf.keys}:
                 node.fill(request[hit], rest, self)
 
@@ -97,13 +97,3 @@ class Workspace(Reader):
         shelf, rows = found
         pickles, fresh = shelf.pickles(self.arena), iter(super().items(node, request[rows < 0]))
         return [load_item(pickles[row]) if row >= 0 else next(fresh) for row in rows.tolist()]
-
-
-def _copy_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
-    if (np.diff(targets) == 1).all():
-        gather(source, rows, out[targets[0] : targets[-1] + 1])
-    elif source[0].nbytes < 4096:
-        out[targets] = source[rows]
-    else:  # for large rows a loop is cheaper than the copy in between
-        for row, target in zip(rows.tolist(), targets.tolist(), strict=True):
-            out[target] = source[row]

@@ -179,7 +179,7 @@ def test_dropping_the_only_batch_warns(data):
         ({"batch_size": 2.0}, "batch_size must be an integer"),
         ({"window_size": -1}, "window_size must be at least 1"),
         ({"window_size": 2, "offsets": {"id": [0]}}, "window_size or offsets"),
-        ({"offsets": [0, 1]}, "offsets must be a mapping"),
+        ({"offsets": 3}, "offsets must be"),
         ({"offsets": {"id": [0.5]}}, r"offsets\['id'\] must be a list of integers"),
         ({"offsets": {"id": []}}, "is empty"),
         ({"offsets": {"obs": [0], "*rgb": [1]}}, "overlap, as both match 'obs/rgb'"),

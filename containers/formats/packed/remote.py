@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from time import sleep
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +26,15 @@ _PAGE_ENTRIES, _PAGES_KEPT = 2048, 512  # 24 MiB of the index
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
 _LASTING = (FileNotFoundError, PermissionError, ImportError, MemoryError, TypeError, DataError)
 _JITTER = random.SystemRandom()  # the global generator belongs to users' transforms
+
+
+def _status(error: BaseException | None) -> Any:
+    return getattr(error, "status", None)
+
+
+def _is_passing(cause: BaseException | None) -> bool:
+    is_of_http = type(cause).__module__.startswith("aiohttp") or isinstance(cause, TimeoutError)
+    return is_of_http and _status(cause) not in (404, 410)
 
 
 class _Connection(NamedTuple):
@@ -74,12 +84,15 @@ class RemoteFiles(Files):
                 sleep(min(_FIRST_WAIT * 2**number, _LONGEST_WAIT) * _JITTER.uniform(0.25, 0.75))
             try:
                 return attempt(connection.filesystem, path)
-            except PermissionError as error:
-                raise PermissionError(f"cannot read {self.place}/{name}: {error}") from error
-            except _LASTING:
-                raise
             except Exception as error:  # each file system has its own kinds
                 failure = error
+                # Over HTTP, a failure to get a file's size counts as "not found", whatever it was.
+                if isinstance(error, FileNotFoundError) and _is_passing(error.__cause__):
+                    failure = error.__cause__  # type: ignore[assignment]
+                if isinstance(failure, PermissionError) or _status(failure) in (401, 403):
+                    raise PermissionError(f"cannot read {self.place}/{name}: {failure}") from error
+                if isinstance(failure, _LASTING):
+                    raise
         # An OSError, so that an outage is never skipped as if it were damage.
         raise OSError(
             f"cannot read {self.place}/{name}, after {self._retries + 1} tries: "
@@ -102,7 +115,10 @@ class RemoteFiles(Files):
             except _LASTING:
                 raise
             except Exception:
-                if (found := filesystem.size(path)) is not None and found < start + size:
+                found = None
+                with suppress(Exception):
+                    found = filesystem.size(path)
+                if found is not None and found < start + size:
                     raise self._truncated(name, found, start + size) from None
                 raise
             return data

@@ -15,7 +15,7 @@ from containers.formats import manifest
 from containers.formats.packed import layout, records
 from containers.formats.packed.files import Files, LocalFiles
 from containers.formats.packed.remote import RemoteFiles
-from containers.schema import Arrays, allocate, byte_size, gather, is_numeric
+from containers.schema import Arrays, allocate, byte_size, copy_rows, is_numeric
 from containers.store import REMEDY, RowStore
 
 _KEPT_BYTES = 64 << 20  # of columns, in each process
@@ -40,6 +40,8 @@ class _Need(NamedTuple):
 
 
 class PackedStore(RowStore):
+    likes_order = True
+
     def __init__(
         self,
         root: Path | str,
@@ -115,12 +117,8 @@ class PackedStore(RowStore):
                 raise DataError(
                     f"cannot decode {self._describe(need)}: {error}. {REMEDY}"
                 ) from error
-        is_in_order = bool((np.diff(rows) == 1).all())
         for key in out.keys() & self._kept.keys() if len(rows) else ():
-            if is_in_order:
-                gather(self._kept[key].values, frames, out[key][rows[0] : rows[-1] + 1])
-            else:
-                out[key][rows] = self._kept[key].values[frames]
+            copy_rows(self._kept[key].values, frames, out[key], rows)
 
     def _needs(self, key: str, frames: np.ndarray, rows: np.ndarray) -> list[_Need]:
         if not len(frames):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from containers.errors import DataError
-from containers.formats.per_frame.references import References
 from containers.formats.per_frame.tables import Table
+from containers.formats.references import References
 from containers.schema import Field, field_of
 
 _SAMPLES = 8

@@ -12,6 +12,7 @@ import numpy as np
 
 from containers.errors import DataError, MissingFileError
 from containers.formats import manifest
+from containers.formats.per_frame import ledger
 from containers.index_map import Spans, limit_lengths
 
 _NUMBER = re.compile(r"([0-9]+)")
@@ -34,12 +35,12 @@ def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps:
     if not root.is_dir():
         raise NotADirectoryError(f"{root} is a file; give the folder that holds the containers")
     folder = (root / "containers").resolve() if (root / "containers").is_dir() else root
-    entries, saved = _finished_entries(folder, manifest_folder(root))
+    entries, saved, finished = _finished_entries(folder, manifest_folder(root))
     if name_template is None:
         names, numbers = _number_by_guess(folder, entries)
     else:
         names, numbers = _number_by_template(name_template, entries)
-    if not names and saved:
+    if not names and saved and not finished:
         raise DataError(f"{root} has no finished sequence yet")
     if not names:
         found = f"It holds {', '.join(sorted(entries)[:5])}" if entries else "It is empty"
@@ -56,6 +57,9 @@ def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps:
     order = order[Spans(found_lengths).edges[owner] + offset]
     names = [names[i] for i in order.tolist()]
     inner, leading = _find_gaps(folder, names, frame[order], offset)
+    if saved:
+        found_by_number = dict(zip(found_numbers.tolist(), found_lengths.tolist(), strict=True))
+        leading += ledger.shortfalls(manifest_folder(root), finished, found_by_number)
     remedy = "Restore it, or pass open_store(allow_gaps=True) to take the frames as they are"
     if inner and not allow_gaps:
         raise MissingFileError(f"{inner[0]}. {remedy}")
@@ -75,12 +79,12 @@ def holds_frames(folder: Path) -> bool:
     return any(map(_FRAME_NAME.fullmatch, os.listdir(folder)))
 
 
-def _finished_entries(folder: Path, root: Path) -> tuple[list[str], manifest.Manifest | None]:
-    """Leaves out the sequences that were being written at any time during the listing."""
+def _finished_entries(folder: Path, root: Path) -> tuple[list[str], manifest.Manifest | None, int]:
+    """Without the sequences that were being written meanwhile; and the first such number."""
     before = manifest.read(root)
     entries = [name for name in os.listdir(folder) if not name.startswith((".", "~", "#"))]
     if (after := manifest.read(root)) is None or after.format != "containers":
-        return entries, None
+        return entries, None, 0
     if before is None:
         return _finished_entries(folder, root)
     after.check_is_whole(root)
@@ -88,7 +92,7 @@ def _finished_entries(folder: Path, root: Path) -> tuple[list[str], manifest.Man
         heads = (name.partition("_")[0] for name in entries)
         is_kept = [not (head.isdecimal() and int(head) in unfinished) for head in heads]
         entries = list(itertools.compress(entries, is_kept))
-    return entries, after
+    return entries, after, before.sequences
 
 
 def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], list[list[str]]]:

@@ -6,6 +6,7 @@ files are put in place, the manifest tells readers to ignore that number.
 
 import itertools
 import os
+import secrets
 import shutil
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -15,7 +16,7 @@ from typing import Any
 from containers.files import try_lock
 from containers.formats import manifest
 from containers.formats.manifest import Manifest
-from containers.formats.per_frame import writing
+from containers.formats.per_frame import ledger, writing
 from containers.formats.per_frame.listing import holds_frames
 from containers.formats.per_frame.store import PerFrameStore
 from containers.formats.recording import Recording
@@ -26,6 +27,8 @@ class PerFrameRecording(Recording):
     @staticmethod
     def first_manifest(root: Path) -> Manifest:
         """Containers that others wrote are taken over, if ours would be like them."""
+        if (root / "shards").exists() and (root / "index").exists():
+            raise FileExistsError(f"{root} holds packed data that has lost its {manifest.NAME}")
         folder = root / writing.CONTAINERS
         if not holds_frames(folder if folder.is_dir() else root):
             return Manifest("containers")
@@ -38,6 +41,7 @@ class PerFrameRecording(Recording):
                 f"{root} holds containers in a layout that Writer does not write. Record into a "
                 "new folder, or convert this one with `framefeed unpack`"
             )
+        ledger.add(root, zip(store.numbers, store.lengths, strict=True))
         return Manifest("containers", keys, sequences=last + 1, begun=last + 1)
 
     def begin(self, cleanup: ExitStack) -> None:
@@ -60,7 +64,7 @@ class PerFrameRecording(Recording):
 
     def commit(self, found: Manifest) -> None:
         if found.begun > found.sequences:
-            self._remove(found.sequences)
+            self._set_aside(found.sequences)
         number = next(n for n in itertools.count(found.sequences) if self._is_free(n))
         manifest.save(self.root, found := replace(found, sequences=number, begun=number + 1))
         try:
@@ -69,9 +73,11 @@ class PerFrameRecording(Recording):
                 shutil.move(self._folder, writing.sequence_folder(self.root, number))
             for frame, leaves in enumerate(self._containers):
                 writing.write_container(self.root, number, frame, leaves)
+            ledger.add(self.root, [(number, len(self._containers))])
         except BaseException:
             with suppress(OSError):  # gives a full disk its room back
-                self._remove(number)
+                shutil.rmtree(self._set_aside(number))
+                manifest.save(self.root, replace(found, begun=number))
             raise
         manifest.save(self.root, replace(found, sequences=number + 1))
 
@@ -82,10 +88,15 @@ class PerFrameRecording(Recording):
         )
         return not any(map(os.path.lexists, paths))
 
-    def _remove(self, number: int) -> None:
-        """From the last frame back, so that this can be interrupted and done again."""
+    def _set_aside(self, number: int) -> Path:
+        """Moved, not deleted: after a kill, someone may have given that number to other files."""
+        aside = self.root / manifest.WORK_FOLDER / f"unfinished-{number}-{secrets.token_hex(4)}"
+        aside.mkdir()
         paths = (writing.container_path(self.root, number, frame) for frame in itertools.count())
-        for path in reversed(list(itertools.takewhile(Path.exists, paths))):
-            path.unlink()
-        if (folder := writing.sequence_folder(self.root, number)).exists():
-            shutil.rmtree(folder)
+        found = [
+            writing.sequence_folder(self.root, number),
+            *itertools.takewhile(Path.exists, paths),
+        ]
+        for path in filter(Path.exists, reversed(found)):  # so that it can be done again
+            shutil.move(path, aside)
+        return aside

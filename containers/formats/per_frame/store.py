@@ -17,10 +17,9 @@ from containers.errors import DataError, UnknownKeyError
 from containers.formats import manifest
 from containers.formats.per_frame.file_keys import Contents, probe
 from containers.formats.per_frame.listing import list_frames
-from containers.formats.per_frame.references import NAMED_DECODERS, Decoder, References
 from containers.formats.per_frame.tables import IndexedTable, Table
+from containers.formats.references import Decoder, References, split_decoders
 from containers.formats.stored_keys import StoredKey
-from containers.imaging import kinds
 from containers.schema import TEXT, Arrays, Field, allocate, byte_size, cast, field_of
 from containers.store import REMEDY, FormatStore
 
@@ -76,7 +75,7 @@ class PerFrameStore(FormatStore):
         float_images: bool = False,
     ) -> None:
         arguments.choice("array_suffix", array_suffix, *array_file.SUFFIXES)
-        by_suffix, by_pattern = _check_decoders(decoders)
+        by_suffix, by_pattern = split_decoders(decoders)
         dtypes = arguments.dtypes(dtypes)
         listing = list_frames(
             root, name_template, lengths, arguments.flag("allow_gaps", allow_gaps)
@@ -165,7 +164,7 @@ class PerFrameStore(FormatStore):
             )
         if saved.codec == "json":
             return None
-        if references.by_suffix or references.changes_pixels:
+        if references.changes_pixels or references.by_suffix.keys() & {*image.SUFFIXES, ".npy"}:
             return probe(self._table, references, column)
         return Contents({"": saved.field}, manifest.NAME)
 
@@ -253,13 +252,11 @@ class PerFrameStore(FormatStore):
 
     def image_file(self, frame: int, key: str) -> bytes | None:
         is_plain = key in self._contents and key in self.schema and key not in self._converted
-        if not is_plain or self._references.changes_pixels or self._table.fields[key].shape:
+        if not is_plain or self._table.fields[key].shape:
             return None
-        path = self._references.path(self._table.strings(frame, key)[0])
-        is_image = path.lower().endswith(image.SUFFIXES) and kinds.fits_png(self.schema[key])
-        if not is_image or self._references.decoder(key, path) not in (None, "image"):
-            return None
-        return self._references.read(key, path)
+        return self._references.image_file(
+            key, self._table.strings(frame, key)[0], self.schema[key]
+        )
 
     def plain_keys(self) -> dict[str, StoredKey] | None:
         """The keys as a saved schema would have them, if one can describe them all."""
@@ -267,8 +264,8 @@ class PerFrameStore(FormatStore):
         for key, field in self.schema.items():
             if key not in self._file_leaves:
                 codec = "json"
-            elif self.image_file(0, key):
-                codec = "png"
+            elif data := self.image_file(0, key):
+                codec = "jpeg" if image.suffix_of(data) == ".jpg" else "png"
             elif key in self._contents and self._table.strings(0, key)[0].endswith(".npy"):
                 codec = "raw"
             else:
@@ -292,16 +289,3 @@ def _plain_copy(error: Exception) -> Exception:
         return copy(error)
     except Exception:
         return DataError(f"{type(error).__name__}: {error}")
-
-
-def _check_decoders(decoders: Any) -> tuple[dict[str, Decoder], dict[str, Decoder]]:
-    """Split them into those for an extension and those for keys."""
-    table = arguments.text_mapping("decoders", decoders)
-    for name, decoder in table.items():
-        if not callable(decoder) and decoder not in NAMED_DECODERS:
-            raise TypeError(
-                f"decoders[{name!r}] must be a function from bytes to an array, or one of "
-                f"{NAMED_DECODERS}; got {decoder!r}"
-            )
-    by_suffix = {name.lower(): decoder for name, decoder in table.items() if name.startswith(".")}
-    return by_suffix, {name: table[name] for name in table if not name.startswith(".")}

@@ -151,7 +151,7 @@ def test_faults_in_numbering_are_named(own_data):
     [
         (lambda empty, _: open_store(empty), "no frames in .*It is empty"),
         (lambda empty, _: open_store(empty / "gone"), "gone does not exist"),
-        (lambda _, data: open_store(data / "rgb"), "It holds 000000_000000.png"),
+        (lambda _, data: open_store(data / "rgb", "containers"), "It holds 000000_000000.png"),
         (lambda _, data: open_store(data / "rgb/000000_000000.png"), "is a file"),
         (lambda _, data: open_store(data, format="zip"), "format must be one of"),
         (lambda _, data: open_store(data, length=2), "no option 'length'.* takes decoders"),

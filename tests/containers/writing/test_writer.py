@@ -109,6 +109,8 @@ def test_a_reused_buffer_is_copied(tmp_path, format):
         ({"action": np.zeros(2)}, "'action' is float64"),
         ({"action": [[1], [1, 2]]}, "'action' is ragged"),
         ({"id": 0.5}, "in 'id', 0.5 does not fit int64"),
+        ({"action": [0, 1766656390.25]}, "1766656390.25 would be rounded by float32"),
+        ({"action": np.ma.masked_equal(np.float32([0, 1]), 0)}, "'action' is a masked array"),
         ({"id": "7"}, "'id' is str"),
         ({"task": None}, "'task' is object"),
         ({"extra": 1}, "it has 'extra'"),
@@ -163,6 +165,21 @@ def test_containers_that_others_wrote_are_appended_to_or_left_alone(own_data, tm
     assert everything(own_data) == everything(CodedStore([5, 1, 9, 3, 12, 2]))
     with pytest.raises(FileExistsError, match="framefeed unpack"):
         Writer(write_frames(tmp_path / "flat", [{"a": 1}]))
+
+
+def test_lost_sequences_and_last_frames_are_reported(tmp_path):
+    record(tmp_path, [2, 2, 3], "containers")
+    for name in ("000001_000000", "000001_000001", "000002_000002"):
+        (tmp_path / f"containers/{name}.json").unlink()
+    with pytest.warns(UserWarning, match="numbered 1 .* has 0 of the 2 frames"):
+        open_store(tmp_path)
+    result = command("check", tmp_path)
+    assert result.exit_code == 1 and "has 2 of the 3 frames" in result.stdout
+
+
+def test_an_array_too_long_for_a_png_is_stored_raw(tmp_path):
+    colours = np.ones((1_000_001, 3), np.uint8)
+    assert np.array_equal(write(tmp_path, [{"colours": colours}]).read([0]).colours[0], colours)
 
 
 def test_format_keeps_the_saved_schema_in_step(tmp_path):

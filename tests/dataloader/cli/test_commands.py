@@ -44,4 +44,5 @@ def test_every_command_has_help_with_an_example(name):
 def test_an_empty_folder_or_a_bad_option_gets_one_line(name, tmp_path, data):
     for words, cause in [([tmp_path], "It is empty"), ([data, "--option", "x=1"], "no option 'x'")]:
         result = command(name, *words)
-        assert result.exit_code == 1 and cause in result.output and result.output.count("\n") == 1
+        assert cause in result.output and result.output.count("\n") == 1
+        assert result.exit_code == (2 if "--option" in words else 1)

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from containers import open_store
-from tests.support import command, python, run_script, snapshot, write_frames
+from containers import Writer, open_store
+from tests.support import coded, command, python, record, run_script, snapshot, write_frames
 
 
 def contents(folder):
@@ -55,6 +55,7 @@ def test_a_linked_container_is_replaced_and_its_target_spared(tmp_path):
         (["--keep", "first", "--keep", "secnd"], None, "Did you mean 'second'"),
         (["--drop", "third"], None, "drop: no key matches"),
         (["--rename", "third=x"], None, "rename: no key matches 'third'"),
+        (["--rename", "frist=second"], None, "Did you mean 'first'"),
         (["--rename", "first"], None, "OLD=NEW"),
         (["--rename", "first=second"], None, "has both"),
         (["--rename", "first=x", "--rename", "second=x"], None, "one key twice"),
@@ -97,6 +98,22 @@ def test_after_a_kill_the_same_command_finishes_the_job(tmp_path):
     assert "Changed 150 of 200" in command(*words, "--num-workers", 2).stdout
     assert len(contents(tmp_path)) == 200
     assert open_store(tmp_path).read(range(200)) == {"c": list(range(200)), "b": [0] * 200}
+    assert "Changed 0 of 200" in command(*words, "--num-workers", 0).stdout
+
+
+def test_it_warns_where_a_kept_key_would_load_differently(tmp_path):
+    write_frames(tmp_path, [{"a": [[[1, 2]]], "b": 1}])
+    assert (
+        "[1, 1, 2], and after this format loads as int64[2]"
+        in command("format", tmp_path, "--drop", "b").stderr
+    )
+
+
+def test_it_refuses_while_a_sequence_is_being_recorded(tmp_path):
+    with Writer(record(tmp_path, [1], "containers")) as writer, writer.sequence() as sequence:
+        sequence.append(coded(1, 0))
+        assert "a Writer is recording" in command("format", tmp_path, "--drop", "id").output
+    assert open_store(tmp_path).read([0, 1]).id.tolist() == [1, 1001]
 
 
 def test_the_script_formats_ivy_builders_specimen(specimens, tmp_path):

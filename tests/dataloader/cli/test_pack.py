@@ -69,6 +69,27 @@ def test_jpeg_is_for_colour_alone(tmp_path):
     assert np.abs(open_store(tmp_path / "packed").read([0]).red - [255, 0, 0]).max() <= 2
 
 
+def test_a_pattern_for_jpeg_spares_masks(tmp_path):
+    source = write(
+        tmp_path / "a", [{"obs": {"rgb": every_type(0)["red"], "mask": np.eye(9, dtype="u1")}}]
+    )
+    report = run("pack", source, tmp_path / "b", "--codec", "obs=jpeg")
+    assert [facts["codec"] for facts in report["keys"].values()] == ["jpeg", "fast"]
+
+
+def test_a_shard_that_was_lost_is_written_again_or_reported(data, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("RANK", "0")
+        patch.setenv("WORLD_SIZE", "2")
+        assert not run("pack", data, tmp_path)["finished"]
+    (tmp_path / "shards/000000").write_bytes(b"cut")
+    assert run("pack", data, tmp_path)["shards_written"] == 2
+    assert everything(tmp_path) == everything(data)
+    assert "packed already" in command("pack", data, tmp_path).stderr
+    (tmp_path / "shards/000001").unlink()
+    assert "000001 is missing" in command("pack", data, tmp_path).output
+
+
 def test_resizing_invents_no_depths_and_scales_intrinsics(tmp_path):
     stripes = np.tile(np.array([0, 255, 256, 65535], np.uint16), (32, 12))
     camera = {
@@ -79,8 +100,12 @@ def test_resizing_invents_no_depths_and_scales_intrinsics(tmp_path):
         "intrinsics": np.array([[60, 0, 23.5], [0, 60, 15.5], [0, 0, 1]]),
     }
     frame = {"left": camera, "pose": np.eye(4), "tokens": np.ones((20, 64), np.float32)}
+    frame |= {"depth_to_color": np.eye(4), "action_mask": np.ones((16, 14), bool)}
+    frame |= {"left_depth_intrinsics": camera["intrinsics"].ravel(), "right/K": np.eye(3)}
     report = run("pack", write(tmp_path / "a", [frame]), tmp_path / "b", "--resize", "16x16")
     assert sum(facts["resized"] for facts in report["keys"].values()) == 4
+    scaled = [key for key, facts in report["keys"].items() if facts["scaled"]]
+    assert scaled == ["left/intrinsics", "left_depth_intrinsics"]
     left = open_store(tmp_path / "b").read([0])[0].left
     assert left.rgb.shape == (16, 16, 3) and set(left.rgb.flat) == {85, 170}
     assert set(left.depth.flat) == set(left.depth_metres.flat) == {0, 255, 256, 65535}

@@ -40,6 +40,14 @@ GRAPHS = {
     "repeat": lambda: frames()[:4].shuffle().repeat(3),
     "batch": lambda: frames().batch(4, drop_last=True).shuffle(),
     "unbatch": lambda: frames().shuffle().batch(4).unbatch(),
+    "one per sequence": lambda: frames().cache().window(2, stride=2).one_per_sequence(),
+    "mix": lambda: (
+        frames()
+        .cache()
+        .window(2)
+        .mix(Dataset.from_store(CodedStore(), keys="id").window(2), length=40)
+    ),
+    "mix after a map": lambda: frames().map(noisy, True).mix(frames().shuffle(), factors=[0.2, 1]),
     "concat": lambda: (
         frames().cache()[:9].concat(frames().map(noisy, True).map(lambda f: f.prune("draws")))
     ),

@@ -138,6 +138,32 @@ def test_lasting_faults_are_named_at_once(server):
         Writer(URL)
 
 
+def test_plain_http_is_tried_again_too(server):
+    from werkzeug.serving import make_server
+    from werkzeug.utils import send_from_directory
+    from werkzeug.wrappers import Response
+
+    def app(environ, start_response):
+        if status := next(statuses, None):
+            return Response("", status)(environ, start_response)
+        return send_from_directory(server.local, environ["PATH_INFO"][1:], environ)(
+            environ, start_response
+        )
+
+    http = make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=http.serve_forever, daemon=True).start()
+    try:
+        statuses = iter([503] * 5)
+        store = open_store(url := f"http://127.0.0.1:{http.server_port}", disk_cache=0)
+        statuses = iter([503] * 9)
+        assert everything(store) == everything(CodedStore())
+        statuses = itertools.repeat(403)
+        with pytest.raises(PermissionError):
+            open_store(url)
+    finally:
+        http.shutdown()
+
+
 def test_the_commands_take_urls(server, tmp_path):
     assert f"{sum(LENGTHS)} frames checked: no problems" in command("check", URL).stdout
     assert command("unpack", URL, tmp_path / "frames").exit_code == 0

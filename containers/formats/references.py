@@ -1,4 +1,4 @@
-"""The images and array files that containers name."""
+"""The images and array files that containers name, or that lie in frame folders."""
 
 import os
 from collections.abc import Callable, Collection, Mapping
@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from containers import arguments
 from containers.codecs import array_file, depth, image
 from containers.errors import DataError, MissingFileError, add_context, is_from_pillow, mark_damaged
 from containers.files import read_bytes
-from containers.schema import Arrays
+from containers.formats import plugins
+from containers.imaging import kinds
+from containers.schema import Arrays, Field
 from containers.store import REMEDY
 
 Decoder = Callable[[bytes], Any] | str
@@ -24,12 +27,12 @@ class References:
     folder: str
     by_key: Mapping[str, Decoder]
     by_suffix: Mapping[str, Decoder]
-    array_suffixes: tuple[str, ...]
-    wrapped: bool
-    bgr: bool
-    repeat_grey: bool
-    float_images: bool
-    known: Collection[str]  # keys that a saved schema describes, so that nothing is guessed
+    array_suffixes: tuple[str, ...] = ()
+    wrapped: bool = False
+    bgr: bool = False
+    repeat_grey: bool = False
+    float_images: bool = False
+    known: Collection[str] = ()  # keys that a saved schema describes, so that nothing is guessed
 
     def has_known_suffix(self, name: str) -> bool:
         return name.lower().endswith((*image.SUFFIXES, *array_file.SUFFIXES, *self.by_suffix))
@@ -78,6 +81,13 @@ class References:
             return {chain: a[0, ...] if a.shape[:1] == (1,) else a for chain, a in arrays.items()}
         return arrays
 
+    def image_file(self, key: str, name: str, field: Field) -> bytes | None:
+        """The file, if decoding it is all that reading does."""
+        path = self.path(name)
+        is_plain = not self.changes_pixels and self.decoder(key, path) in (None, "image")
+        is_image = path.lower().endswith(image.SUFFIXES) and kinds.fits_png(field)
+        return self.read(key, path) if is_plain and is_image else None
+
     def read(self, key: str, path: str) -> bytes:
         try:
             return read_bytes(path)
@@ -121,3 +131,17 @@ def _run_user_decoder(decoder: Callable[[bytes], Any], data: bytes, path: str) -
         if is_from_pillow(error) or not isinstance(error, OSError | MemoryError | ImportError):
             mark_damaged(error)
         raise
+
+
+def split_decoders(decoders: Any) -> tuple[dict[str, Decoder], dict[str, Decoder]]:
+    """Those for an extension, with the installed codecs; and those for keys."""
+    table = arguments.text_mapping("decoders", decoders)
+    for name, decoder in table.items():
+        if not callable(decoder) and decoder not in NAMED_DECODERS:
+            raise TypeError(
+                f"decoders[{name!r}] must be a function from bytes to an array, or one of "
+                f"{NAMED_DECODERS}; got {decoder!r}"
+            )
+    by_suffix: dict[str, Any] = plugins.codecs()
+    by_suffix |= {name.lower(): decoder for name, decoder in table.items() if name.startswith(".")}
+    return by_suffix, {name: table[name] for name in table if not name.startswith(".")}

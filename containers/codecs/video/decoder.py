@@ -1,0 +1,95 @@
+"""An open video that gives any frame by its number, and seeks only when that is quicker."""
+
+import inspect
+import itertools
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from containers.codecs.video.timeline import Timeline, as_data_errors, open_stream
+
+
+class Decoder:
+    """After an error it must not be used again."""
+
+    def __init__(self, path: str, stream: int, timeline: Timeline) -> None:
+        self.path, self.timeline, self._stream_number = path, timeline, stream
+        # The first frame of each group of pictures.
+        self._starts = timeline.stamps.searchsorted(timeline.keys if timeline.keys.size else [0])
+        self.has_long_groups = len(timeline.stamps) > 8 * len(self._starts)
+        self._close: Callable[[], Any] = lambda: None
+        self._frames: Iterator[Any] | None = None
+        self._next = 0
+        with as_data_errors(path) as self._av:
+            self._open()
+            self._converter = self._av.video.reformatter.VideoReformatter()
+        takes_threads = "threads" in (inspect.getdoc(self._converter.reformat) or "")
+        self._one_thread = {"threads": 1} if takes_threads else {}
+
+    def _open(self) -> None:
+        self._close()
+        self._container, self._stream = open_stream(self._av, self.path, self._stream_number)
+        self._close = weakref.finalize(self, self._container.close)
+        # Otherwise damage is painted over, differently after a seek than in sequence.
+        self._stream.codec_context.options = {"err_detect": "explode"}
+        self._is_at_start = True
+
+    def decode(self, number: int, passed: Callable[[int, Any], None]) -> Any:
+        """PyAV's frame. `passed` is shown each one that is decoded on the way, and that one."""
+        group = max(int(self._starts.searchsorted(number, side="right")) - 1, 0)
+        with as_data_errors(self.path):
+            if self._frames is None or not self._starts[group] <= self._next <= number:
+                self._go_to(group)
+            if (frame := self._advance(number, passed)) is None and group:
+                # With gradual refresh, a "key frame" shows nothing for a while.
+                self._go_to(max(group - 2, 0))
+                frame = self._advance(number, passed)
+            if frame is None:
+                raise ValueError(f"frame {number} of {len(self.timeline.stamps)} does not appear")
+        return frame
+
+    def _advance(self, number: int, passed: Callable[[int, Any], None]) -> Any:
+        stamps, is_timed = self.timeline.stamps, self.timeline.keys.size
+        for frame in self._frames or ():
+            found = int(stamps.searchsorted(frame.pts)) if is_timed else self._next
+            if found < self._next or (is_timed and frame.pts < stamps[0]):
+                continue  # shown before the key frame, and so of the group before
+            if frame.is_corrupt or (is_timed and frame.pts not in stamps[found : found + 1]):
+                raise ValueError(f"frame {found} is damaged")
+            self._next = found + 1
+            passed(found, frame)
+            if found >= number:
+                return frame if found == number else None
+        return None
+
+    def _go_to(self, group: int) -> None:
+        self._next = int(self._starts[group])
+        self._frames = itertools.chain.from_iterable(p.decode() for p in self._packets_from(group))
+
+    def _packets_from(self, group: int) -> Iterator[Any]:
+        """Some containers seek past their target, so aim ever earlier, and at last start anew."""
+        keys = self.timeline.keys
+        aims = [] if self._is_at_start and not group else [group, group - 1, group - 4]
+        for aim in [*(aim for aim in aims if aim >= 0 and keys.size), None]:
+            if aim is not None:
+                self._container.seek(int(keys[aim]), stream=self._stream)
+            elif not self._is_at_start:
+                self._open()
+            self._is_at_start, packets = False, self._container.demux(self._stream)
+            for packet in packets:
+                if packet.is_keyframe and not (keys.size and (packet.pts or 0) < keys[group]):
+                    if not keys.size or packet.pts == keys[group]:
+                        return itertools.chain([packet], packets)
+                    break
+        raise ValueError("a key frame is gone; open the data set again if the file has changed")
+
+    def pixels(self, frame: Any) -> np.ndarray:
+        """RGB, or uint16 for deep grey. It may be a view of PyAV's memory."""
+        if self.timeline.is_deep_grey:
+            [plane], order = frame.planes, ">" if frame.format.is_big_endian else "<"
+            rows = np.frombuffer(plane, f"{order}u2").reshape(frame.height, -1)
+            return rows[:, : frame.width].astype(np.uint16, copy=False)
+        with as_data_errors(self.path):
+            return self._converter.reformat(frame, format="rgb24", **self._one_thread).to_ndarray()

@@ -1,0 +1,104 @@
+"""Which format lies at a path."""
+
+import os
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from containers.codecs import image, video
+from containers.formats import manifest, paths, plugins
+from containers.formats.per_frame.listing import holds_frames
+
+HDF5_SUFFIXES = (".hdf5", ".h5")
+
+_MOST_FILES, _SAMPLES, _CLEAR_MAJORITY = 20_000, 20, 0.75
+_HINT = "docs/formats.md lists the layouts; open_store(format=...) names one"
+
+
+def detect(path: Path) -> tuple[str, Path]:
+    """The format, and the data set's own path, which may lie further down."""
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist; give the data set's folder or file")
+    if found := manifest.read(path):
+        return found.format, path
+    if name := plugins.detect(path) or (_marked(path) if path.is_dir() else _of_file(path.name)):
+        return name, path
+    if not path.is_dir():
+        raise ValueError(
+            f"{path} is a file of no known format: not HDF5, video or zipped zarr. Give the folder "
+            f"of the data set. {_HINT}"
+        )
+    return _search(path)
+
+
+def _of_file(name: str) -> str | None:
+    suffixes = {"hdf5": HDF5_SUFFIXES, "video": video.SUFFIXES, "zarr": (".zip",)}
+    return next((kind for kind in suffixes if name.lower().endswith(suffixes[kind])), None)
+
+
+def _marked(folder: Path) -> str | None:
+    """The formats that announce themselves."""
+    if (folder / "meta/info.json").is_file():
+        return "lerobot"
+    if (folder / ".zgroup").is_file() or (folder / "zarr.json").is_file():
+        return "zarr"
+    if (folder / "containers").is_dir() or folder.name == "containers":
+        return "containers"
+    return None
+
+
+def _search(root: Path) -> tuple[str, Path]:
+    nested: list[Path] = []
+    by_kind, others = defaultdict[str, list[Path]](list), Counter[str]()
+    frame_suffixes = (*image.SUFFIXES, ".npy", *plugins.codecs())
+    for folder, folders, names in paths.walk(root):
+        here = root / folder
+        if folder and (_marked(here) or (here / manifest.NAME).exists()):
+            nested.append(here)
+            folders.clear()
+            continue
+        if not folder and holds_frames(root) and _are_mostly_json(names, folders):
+            return "containers", root
+        for name in names:
+            if name.lower().endswith(".zarr.zip"):
+                nested.append(here / name)
+            elif name.lower().endswith(frame_suffixes):
+                by_kind["frames"].append(here / name)
+            elif (kind := _of_file(name)) and kind != "zarr":
+                by_kind[kind].append(here / name)
+            else:
+                others[Path(name).suffix or name] += 1
+        if sum(map(len, by_kind.values())) + others.total() > _MOST_FILES:
+            break
+    if len(nested) == 1 and not by_kind:
+        return detect(nested[0])
+    if nested:
+        listed = paths.some(each.relative_to(root) for each in nested)
+        raise ValueError(f"{root} holds more than one data set, such as {listed}; give one's path")
+    if not by_kind:
+        found = paths.some((f"{count} {kind}" for kind, count in others.most_common()), 5)
+        raise FileNotFoundError(
+            f"no frames in {root}: expected numbered JSON, images, video, HDF5, zarr or LeRobot "
+            f"data. {f'Its files are {found}' if found else 'It is empty'}. {_HINT}"
+        )
+    return _dominant(root, by_kind), root
+
+
+def _are_mostly_json(names: list[str], folders: list[str]) -> bool:
+    """Unlike a stray such as "calibration_1.json" beside other data."""
+    count = sum(name.lower().endswith(".json") for name in names)
+    is_plain = any(name.removesuffix(".json").replace("_", "").isdecimal() for name in names)
+    has_files = any(map(_of_file, names))
+    return is_plain or ((count > 2 or (count == len(names) and not folders)) and not has_files)
+
+
+def _dominant(root: Path, by_kind: dict[str, list[Path]]) -> str:
+    """By bytes, so that a preview beside the data does not count."""
+    sizes = {}
+    for kind, files in by_kind.items():
+        sample = [file for file in files[:: len(files) // _SAMPLES + 1] if file.exists()]
+        sizes[kind] = sum(map(os.path.getsize, sample)) * len(files) / max(len(sample), 1)
+    if sizes[best := max(sizes, key=sizes.__getitem__)] >= _CLEAR_MAJORITY * sum(sizes.values()):
+        return best
+    found = " and ".join(f"{len(files):,} like {files[0].name}" for files in by_kind.values())
+    choices = " or ".join(f"format={kind!r}" for kind in by_kind)
+    raise ValueError(f"{root} holds several kinds of files: {found}. Pass open_store {choices}")

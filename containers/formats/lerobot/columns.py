@@ -1,0 +1,126 @@
+"""The tracks that lie in parquet files: numbers, text, images, and the task's wording."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from containers.errors import DataError, MissingFileError
+from containers.files import read_bytes
+from containers.formats.lerobot import parquet
+from containers.formats.lerobot.episodes import Episode, Table
+from containers.formats.recent import Memory
+from containers.formats.tracks import PictureTrack, Track
+from containers.schema import TEXT, Field, allocate, copy_rows
+from containers.store import REMEDY
+
+
+class Tables:
+    """Reads a row group at a time. Small columns come together, as opening costs more than they."""
+
+    def __init__(self, episodes: list[Episode]) -> None:
+        self.episodes, self.small, self._memory = episodes, set[str](), Memory()
+
+    def column(self, table: Table, group: int, key: str, convert: Callable[[Any], Any]) -> Any:
+        """`convert` of Arrow's column, which is kept if it gives `Values`."""
+        if (kept := self._memory.kept((table.path, group, key))) is not None:
+            return kept
+        names = tuple(n for n in table.columns if n in self.small) if key in self.small else (key,)
+
+        def load() -> Any:
+            with parquet.open_parquet(table.path) as file:
+                return file.read_row_group(group, list(names), use_threads=False)
+
+        result = convert(self._memory.chunk((table.path, group, names), load)[key])
+        if isinstance(result, parquet.Values):
+            self._memory.keep((table.path, group, key), result, 2 * result.array.nbytes)
+        return result
+
+    def parts(self, sequence: int, frames: np.ndarray) -> Iterator[tuple[int, Any, np.ndarray]]:
+        """Each row group of these frames, which of them are in it, and their rows there."""
+        episode = self.episodes[sequence]
+        groups, places = episode.table.groups.locate(episode.start + frames)
+        for group in range(groups[0], groups[-1] + 1):
+            if (own := groups == group).any():
+                yield group, own, places[own]
+
+
+class _InTables(Track):
+    def __init__(self, key: str, tables: Tables) -> None:
+        self.key, self._tables = key, tables
+        self.in_sequences = np.array([key in each.table.columns for each in tables.episodes])
+
+    def file(self, sequence: int, frame: int) -> str:
+        return self._tables.episodes[sequence].table.path
+
+
+class Column(_InTables):
+    def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
+        table = self._tables.episodes[sequence].table
+
+        def convert(column: Any) -> parquet.Values:
+            try:
+                return parquet.to_values(column, self.field)
+            except ValueError as error:
+                raise DataError(
+                    f"{self.key!r} in {table.path} is unlike elsewhere: {error}"
+                ) from None
+
+        for group, own, places in self._tables.parts(sequence, frames):
+            values = self._tables.column(table, group, self.key, convert)
+            for frame in frames[own][~values.is_sound[places]]:
+                raise DataError(
+                    f"{self.key!r} is null or not {self.field} in frame {frame} of sequence "
+                    f"{sequence}, in {table.path}. {REMEDY}"
+                )
+            copy_rows(values.array, places, out, rows[own])
+
+
+class Images(PictureTrack, _InTables):
+    """A cell is an image file, or has its bytes or its path."""
+
+    def __init__(self, key: str, tables: Tables, root: Path) -> None:
+        super().__init__(key, tables)
+        self._root = root
+
+    def image_file(self, sequence: int, frame: int) -> bytes | None:
+        [(group, _, [row])] = self._tables.parts(sequence, np.array([frame]))
+        table = self._tables.episodes[sequence].table
+        cell = self._tables.column(table, group, self.key, lambda column: column[int(row)].as_py())
+        if isinstance(cell, dict):
+            cell = cell.get("bytes") or cell.get("path")
+        if not isinstance(cell, str):
+            return cell if isinstance(cell, bytes) else None
+        try:
+            return read_bytes(self._root / cell)
+        except FileNotFoundError:
+            raise MissingFileError(
+                f"{self._root / cell}, named in {table.path}, is missing"
+            ) from None
+
+
+class Tasks(Track):
+    """By `task_index`; without that column, the one task that each episode lists."""
+
+    field = Field((), TEXT)
+
+    def __init__(self, tables: Tables, indices: Track | None, texts: Mapping[int, str]) -> None:
+        self._tables, self._indices, self._texts = tables, indices, texts
+        self.in_sequences = indices.in_sequences if indices else None
+
+    def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
+        numbers = np.full(len(frames), sequence)
+        if self._indices:
+            numbers = allocate({"": self._indices.field}, len(frames))[""]
+            self._indices.read(sequence, frames, numbers, np.arange(len(frames)))
+        try:
+            out[rows] = [self._texts[number] for number in numbers.ravel().tolist()]
+        except KeyError as error:
+            raise DataError(
+                f"{self.file(sequence, 0)} has the task_index {error}, which meta/ does not list. "
+                "Add it there, or pass exclude='task'"
+            ) from None
+
+    def file(self, sequence: int, frame: int) -> str:
+        return self._tables.episodes[sequence].table.path

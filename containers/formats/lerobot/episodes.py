@@ -1,0 +1,136 @@
+"""Which rows of which parquet file each episode has."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from containers.errors import DataError
+from containers.formats import paths
+from containers.formats.lerobot.metadata import Metadata, number_in
+from containers.formats.lerobot.parquet import open_parquet, to_values
+from containers.formats.tracks import Findings
+from containers.index_map import Spans
+from containers.progress import survey
+from containers.schema import Field
+
+
+class Table(NamedTuple):
+    path: str
+    columns: tuple[str, ...]
+    groups: Spans  # of rows
+
+
+class Episode(NamedTuple):
+    number: int
+    table: Table
+    start: int
+    length: int
+    # Each row's time in frames, if the time stamps say that rows were cut away.
+    ticks: np.ndarray | None
+
+
+class _Scan(NamedTuple):
+    table: Table
+    owners: np.ndarray | None  # episode_index
+    seconds: np.ndarray | None
+
+
+def find_episodes(root: Path, metadata: Metadata, findings: Findings) -> list[Episode]:
+    """The template for data files is not needed, and is often wrong."""
+    folder = str(metadata.info.get("data_path")).partition("/")[0]
+    folder = folder if folder.isidentifier() and (root / folder).is_dir() else "data"
+    _, names = paths.find(root / folder, (".parquet",))
+    scans, found = [], dict[int, Episode]()
+    for scan in survey(_scan, [str(root / folder / name) for name in names]):
+        if isinstance(scan, Exception):
+            findings.lacks.append(str(scan))
+        else:
+            scans.append(scan)
+    first_row = 0 if len(scans) == len(names) else None
+    for scan in scans:
+        for number, start, stop in _cut(scan, metadata, first_row):
+            ticks = _ticks(scan.seconds, start, stop, metadata.fps)
+            episode = Episode(number, scan.table, start, stop - start, ticks)
+            found[number] = (
+                _listed_one(found[number], episode, metadata) if number in found else episode
+            )
+        first_row = None if first_row is None else first_row + scan.table.groups.total
+    listed = metadata.episodes or found
+    if unlisted := sorted(found.keys() - listed.keys()):
+        findings.ignored.append(f"episodes {paths.some(unlisted)} are not listed in meta/")
+    if absent := sorted(listed.keys() - found.keys()):
+        findings.lacks.append(f"episodes {paths.some(absent)} have no data")
+    episodes = [found[number] for number in sorted(found) if number in listed]
+    stated = (number_in(metadata.episodes.get(each.number, {}), "length") for each in episodes)
+    if odd := [
+        e.number for e, n in zip(episodes, stated, strict=True) if n not in (None, e.length)
+    ]:
+        findings.lacks.append(f"episodes {paths.some(odd)} have other lengths than meta/ states")
+    return episodes
+
+
+def _scan(path: str) -> _Scan:
+    with open_parquet(path) as file:
+        sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+        table = Table(path, tuple(file.schema_arrow.names), Spans(np.array(sizes, np.int64)))
+        names = [name for name in ("episode_index", "timestamp") if name in table.columns]
+        read, columns = file.read(names, use_threads=False), dict[str, np.ndarray]()
+    for name in names:
+        for shape in ((), (1,)):
+            try:
+                values = to_values(read[name], Field(shape, np.float64))
+            except ValueError:
+                continue
+            columns |= {name: values.array.ravel()} if values.is_sound.all() else {}
+            break
+    return _Scan(table, columns.get("episode_index"), columns.get("timestamp"))
+
+
+def _cut(scan: _Scan, metadata: Metadata, first_row: int | None) -> list[tuple[int, int, int]]:
+    """Number, first row and end of each episode in the file."""
+    path, rows = scan.table.path, scan.table.groups.total
+    if not rows:
+        return []
+    # In v2 the name decides, as it does for the videos; the column is stale in merged data.
+    if not metadata.is_joined and (numbers := re.findall(r"\d+", Path(path).stem)):
+        return [(int(numbers[-1]), 0, rows)]
+    if scan.owners is not None:
+        edges = [0, *(np.flatnonzero(np.diff(scan.owners)) + 1).tolist(), rows]
+        return [(int(scan.owners[start]), start, stop) for start, stop in itertools.pairwise(edges)]
+    lengths = [number_in(row, "length") for row in metadata.episodes.values()]
+    if first_row is not None and None not in lengths:
+        edges = (Spans(np.array(lengths, np.int64)).edges - first_row).tolist()
+        if 0 in edges and rows in edges:
+            spans = zip(metadata.episodes, edges, edges[1:], strict=False)
+            return [span for span in spans if 0 <= span[1] < span[2] <= rows]
+    raise DataError(f"{path} has no episode_index, and the lengths in meta/ do not fit its rows")
+
+
+def _listed_one(one: Episode, other: Episode, metadata: Metadata) -> Episode:
+    """An interrupted recording may leave an earlier try of an episode in another file."""
+    row = metadata.episodes.get(one.number, {})
+    stated = [number_in(row, f"data/{name}_index") for name in ("chunk", "file")]
+    fitting = [
+        each
+        for each in (one, other)
+        if list(map(int, re.findall(r"\d+", each.table.path)[-2:])) == stated
+    ]
+    if len(fitting) != 1:
+        raise DataError(
+            f"episode {one.number} lies both in {one.table.path} from row {one.start} and in "
+            f"{other.table.path} from row {other.start}. Remove the stale one"
+        )
+    return fitting[0]
+
+
+def _ticks(
+    seconds: np.ndarray | None, start: int, stop: int, fps: float | None
+) -> np.ndarray | None:
+    if seconds is None or fps is None or not np.isfinite(seconds[start:stop]).all():
+        return None
+    ticks = np.rint(exact := seconds[start:stop] * fps)
+    is_on_grid = np.abs(exact - ticks).max() < 0.05 and (np.diff(ticks, prepend=-1) > 0).all()
+    return ticks if is_on_grid and ticks[-1] != len(ticks) - 1 else None

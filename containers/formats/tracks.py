@@ -1,0 +1,224 @@
+"""The base of the formats that other programs write: lengths, and a track for each key."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from containers import keys
+from containers.codecs import image
+from containers.errors import DataError
+from containers.formats.paths import some
+from containers.imaging import kinds
+from containers.index_map import Spans
+from containers.schema import TEXT, Arrays, Field, Schema, byte_size, copy_rows, field_of
+from containers.store import REMEDY, RowStore
+
+_LARGEST_LOADED = 2048  # bytes a frame
+
+
+class Track(ABC):
+    """One key. Frames count within their sequence."""
+
+    field: Field
+    # By sequence: where the key exists, if not everywhere.
+    in_sequences: np.ndarray | None = None
+
+    @abstractmethod
+    def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
+        """Fill `out[rows]`. The frames are sorted, may repeat, and are present."""
+
+    @abstractmethod
+    def file(self, sequence: int, frame: int) -> str: ...
+
+    @property
+    def is_partial(self) -> bool:
+        return self.in_sequences is not None and not self.in_sequences.all()
+
+    @property
+    def is_small(self) -> bool:
+        return byte_size(self.field) <= _LARGEST_LOADED and not kinds.pictures({"": self.field})
+
+    def present(self, sequence: int, frames: np.ndarray) -> np.ndarray:
+        return np.full(len(frames), self.in_sequences is None or self.in_sequences[sequence])
+
+    def faults(self) -> np.ndarray:
+        """Frames of the store that are known to be unreadable."""
+        return np.zeros(0, np.int64)
+
+    def image_file(self, sequence: int, frame: int) -> bytes | None:
+        return None
+
+    def stored_size(self, sequence: int, frame: int) -> int | None:
+        return len(data) if (data := self.image_file(sequence, frame)) else None
+
+
+class PictureTrack(Track):
+    """Its frames are decoded one by one, and may turn out to have any size."""
+
+    key: str
+
+    @property
+    def is_small(self) -> bool:
+        return False
+
+    def decode(self, sequence: int, frame: int, out: np.ndarray | None) -> np.ndarray:
+        """May give `out` itself."""
+        data = self.image_file(sequence, frame)
+        try:
+            return image.decode(data or b"", out)
+        except MemoryError:
+            raise
+        except Exception as error:  # the bytes are in memory, so only they can be the cause
+            place = f"frame {frame} of {self.key!r} in {self.file(sequence, frame)}"
+            raise DataError(f"cannot decode {place}: {error}. {REMEDY}") from error
+
+    def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
+        for frame, row in zip(frames.tolist(), rows.tolist(), strict=True):
+            if (found := self.decode(sequence, frame, target := out[row, ...])) is not target:
+                self.check(found, sequence, frame, any_size=False)
+                target[...] = found
+
+    def check(self, found: np.ndarray, sequence: int, frame: int, any_size: bool) -> None:
+        is_alike = (found.shape[2:], found.dtype) == (self.field.shape[2:], self.field.dtype)
+        can_resize = is_alike and found.ndim > 1
+        if field_of(found) != self.field and not (any_size and can_resize):
+            raise DataError(
+                f"{self.file(sequence, frame)} is {field_of(found)}, but {self.key!r} is "
+                f"{self.field} elsewhere. "
+                + ("Pass open_store(resize=...), or leave it out" if can_resize else REMEDY)
+            )
+
+
+class _Presence(Track):
+    field = Field((), bool)
+
+    def __init__(self, track: Track) -> None:
+        self._track = track
+
+    def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
+        out[rows] = self._track.present(sequence, frames)
+
+    def file(self, sequence: int, frame: int) -> str:
+        return self._track.file(sequence, frame)
+
+
+class Findings(NamedTuple):
+    """What opening found amiss. It all goes into one warning."""
+
+    lacks: list[str]  # data that should be there
+    ignored: list[str]  # things that are there, but are no frames that we read
+
+
+class TrackStore(RowStore):
+    likes_order = True
+
+    def __init__(
+        self, name: str, lengths: Sequence[int], tracks: Mapping[str, Track], findings: Findings
+    ) -> None:
+        self._name, self._tracks, self._lacks = name, dict(tracks), findings.lacks
+        self.lengths = np.array(lengths, np.int64)
+        self.lengths.flags.writeable = False
+        self._sequences = Spans(self.lengths)
+        notes = [*findings.lacks, *findings.ignored]
+        if not (tracks and self._sequences.total):
+            raise DataError(
+                f"{name} has no frames that can be read" + f": {some(notes)}" * bool(notes)
+            )
+        partial = [key for key, track in tracks.items() if track.is_partial]
+        self._tracks |= {keys.PRESENT + key: _Presence(tracks[key]) for key in partial}
+        fields = {key: track.field for key, track in self._tracks.items()}
+        hidden = [*partial, *(keys.PRESENT + key for key in partial)]
+        self.schema = Schema(fields, hidden if len(partial) < len(tracks) else ())
+        self.worth_loading = {key for key, track in self._tracks.items() if track.is_small}
+        if partial:
+            notes.append(
+                f"{some(map(repr, partial), 6)}: in some frames only, so left out. Named in keys=, "
+                f"such a key is zero-filled, with a mask under {keys.PRESENT[:-1]}"
+                if len(partial) < len(tracks)
+                else f"no key is in all frames, so each is zero-filled: see {keys.PRESENT[:-1]}"
+            )
+        if notes:
+            warnings.warn(
+                f"{name}: {'; '.join(notes[:12])}" + "; ..." * (len(notes) > 12), stacklevel=2
+            )
+
+    def read_rows(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
+        order = frames.argsort()
+        sequences, frames = self._sequences.locate(frames[order])
+        starts, rows = np.flatnonzero(np.diff(sequences, prepend=-1)).tolist(), rows[order]
+        for start, end in zip(starts, [*starts[1:], None], strict=False):
+            for key, target in out.items():
+                self._read(key, int(sequences[start]), frames[start:end], target, rows[start:end])
+
+    def _read(
+        self, key: str, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray
+    ) -> None:
+        track = self._tracks[key]
+        if keys.PRESENT + key in self._tracks:
+            present = track.present(sequence, frames)
+            out[rows[~present]] = "" if track.field.dtype == TEXT else 0
+            frames, rows = frames[present], rows[present]
+        if len(frames):
+            track.read(sequence, frames, out, rows)
+
+    def _locate(self, frame: int, key: str) -> tuple[int, int] | None:
+        """Its sequence and frame, if the key is present there."""
+        sequence, place = self._sequences.locate(np.array([frame]))
+        is_absent = (
+            keys.PRESENT + key in self._tracks
+            and not (self._tracks[key].present(int(sequence[0]), place)[0])
+        )
+        return None if is_absent else (int(sequence[0]), int(place[0]))
+
+    def picture(self, frame: int, key: str) -> np.ndarray:
+        track, place = self._tracks[key], self._locate(frame, key)
+        if not (isinstance(track, PictureTrack) and place):
+            return super().picture(frame, key)
+        track.check(found := track.decode(*place, None), *place, any_size=True)
+        return found
+
+    def image_file(self, frame: int, key: str) -> bytes | None:
+        return self._tracks[key].image_file(*place) if (place := self._locate(frame, key)) else None
+
+    def stored_size(self, key: str, frames: np.ndarray) -> int | None:
+        sizes = []
+        for frame in frames[:: len(frames) // 16 + 1]:  # few, since each may cost a chunk
+            try:
+                place = self._locate(frame, key)
+                sizes.append((place and self._tracks[key].stored_size(*place)) or 0)
+            except (OSError, ValueError):
+                continue
+        return sum(sizes) // sum(map(bool, sizes)) if any(sizes) else None
+
+    def decodes(self, keys: Collection[str]) -> int:
+        return sum(key not in self.worth_loading for key in keys)
+
+    def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
+        return (self._tracks[key].faults() for key in keys)
+
+    def lacks(self) -> list[str]:
+        return self._lacks
+
+    def file_of(self, frame: int) -> str | None:
+        places = ((key, self._locate(frame, key)) for key in self.schema)
+        return next((self._tracks[key].file(*place) for key, place in places if place), None)
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+def read_chunked(
+    frames: np.ndarray,
+    out: np.ndarray,
+    rows: np.ndarray,
+    step: int,
+    chunk: Callable[[int], np.ndarray],
+) -> None:
+    """Copy sorted frames from `chunk(first)`: `step` frames, from a multiple of `step` on."""
+    numbers, places = np.divmod(frames, step)
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+    for start, end in zip(starts, [*starts[1:], None], strict=True):
+        copy_rows(chunk(int(numbers[start]) * step), places[start:end], out, rows[start:end])

@@ -1,0 +1,147 @@
+"""A video file, or a folder of them. Each is a sequence."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from containers import arguments
+from containers.codecs import video
+from containers.codecs.video import timeline
+from containers.codecs.video.decoder import Decoder
+from containers.codecs.video.timeline import Timeline
+from containers.errors import DataError
+from containers.formats import paths
+from containers.formats.recent import Memory
+from containers.formats.tracks import Findings, PictureTrack, Track, TrackStore
+from containers.index_map import Spans
+from containers.progress import survey
+from containers.schema import Field
+
+
+class VideoTrack(PictureTrack):
+    """`files` has a path for each sequence, or None where it has no video."""
+
+    def __init__(
+        self, key: str, field: Field, files: Sequence[str | None], stream: int, rotate: bool
+    ) -> None:
+        self.key, self.field, self._files = key, field, files
+        self._stream, self._rotate, self._memory = stream, rotate, Memory()
+        self.in_sequences = np.array([file is not None for file in files])
+        self.odd_frames = np.zeros(0, np.int64)
+
+    def file(self, sequence: int, frame: int) -> str:
+        return str(self._files[sequence])
+
+    def faults(self) -> np.ndarray:
+        return self.odd_frames
+
+    def timeline(self, path: str) -> Timeline:
+        return self._memory.chunk(path, lambda: timeline.load(path, self._stream))
+
+    def number(self, sequence: int, frame: int, times: Timeline) -> int:
+        """The frame's number in its file."""
+        return frame
+
+    def decode(self, sequence: int, frame: int, out: np.ndarray | None) -> np.ndarray:
+        path, memory = self.file(sequence, frame), self._memory
+
+        def use(decoder: Decoder) -> np.ndarray:
+            def passed(number: int, decoded: Any) -> None:
+                if decoder.has_long_groups:  # going back would cost the whole group again
+                    memory.keep((path, number), decoded, sum(p.buffer_size for p in decoded.planes))
+
+            number = self.number(sequence, frame, decoder.timeline)
+            pixels = decoder.pixels(memory.kept((path, number)) or decoder.decode(number, passed))
+            return (
+                np.rot90(pixels, turns)
+                if (turns := decoder.timeline.turns * self._rotate)
+                else pixels
+            )
+
+        return memory.using(path, lambda: Decoder(path, self._stream, self.timeline(path)), use)
+
+    def stored_size(self, sequence: int, frame: int) -> int:
+        path = self.file(sequence, frame)
+        return os.path.getsize(path) // len(self.timeline(path).stamps)
+
+
+def field_of_video(times: Timeline, rotate: bool) -> Field:
+    sides = (times.height, times.width)[:: -1 if rotate and times.turns % 2 else 1]
+    return Field(sides, np.uint16) if times.is_deep_grey else Field((*sides, 3), np.uint8)
+
+
+class _Seconds(Track):
+    field = Field((), np.float64)
+
+    def __init__(self, files: list[str], timelines: list[Timeline]) -> None:
+        self._files, self._seconds = files, np.concatenate([each.seconds for each in timelines])
+        self._starts = Spans(np.array([len(each.stamps) for each in timelines])).edges
+
+    def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
+        out[rows] = self._seconds[self._starts[sequence] + frames]
+
+    def file(self, sequence: int, frame: int) -> str:
+        return self._files[sequence]
+
+
+class VideoStore(TrackStore):
+    def __init__(
+        self, path: Path, *, layout: str | None = None, stream: int = 0, rotate: bool = True
+    ) -> None:
+        stream, rotate = arguments.integer("stream", stream, 0), arguments.flag("rotate", rotate)
+        findings = Findings([], [])
+        sequences, timelines = _survey(path, layout, stream, findings)
+        lengths = [_length(files, timelines, findings) for files in sequences]
+        tracks: dict[str, Track] = {}
+        for key in sorted({key for files in sequences for key in files}, key=paths.natural):
+            files = [each.get(key) for each in sequences]
+            fields = {file: field_of_video(timelines[file], rotate) for file in files if file}
+            [(field, _)] = Counter(fields.values()).most_common(1)
+            tracks[key] = track = VideoTrack(key, field, files, stream, rotate)
+            if odd := [n for n, file in enumerate(files) if file and fields[file] != field]:
+                track.odd_frames = Spans(np.array(lengths)).edges[odd]
+                findings.ignored.append(
+                    f"{paths.some(Path(track.file(n, 0)).name for n in odd)}: not {field} like "
+                    "the others, so unreadable without resize="
+                )
+        firsts = [next(iter(files.values())) for files in sequences]
+        tracks.setdefault("timestamp", _Seconds(firsts, [timelines[file] for file in firsts]))
+        super().__init__(f"video at {path}", lengths, tracks, findings)
+        rates = [each.fps for each in timelines.values() if len(each.stamps) > 1]
+        if rates and all(rate and abs(rate / (rates[0] or 1) - 1) < 1e-4 for rate in rates):
+            self.fps = rates[0]
+
+
+def _survey(
+    path: Path, layout: str | None, stream: int, findings: Findings
+) -> tuple[list[dict[str, str]], dict[str, Timeline]]:
+    """Each sequence's files by key, and what is in them."""
+    root, names = paths.find(path, video.SUFFIXES)
+    places = {name: paths.Place(name, "", "") for name in names}
+    if layout is not None:
+        places = paths.apply_layout(layout, names, with_frames=False)
+    files = [str(root / name) for name in places]
+    sequences, timelines = defaultdict[str, dict[str, str]](dict), {}
+    results = survey(lambda file: timeline.load(file, stream), files)
+    for file, place, found in zip(files, places.values(), results, strict=True):
+        if isinstance(found, Exception):
+            findings.lacks.append(f"{found}, so it is left out")
+        elif (other := sequences[place.sequence].setdefault(place.key or "video", file)) != file:
+            raise ValueError(f"by layout={layout!r}, {other} and {file} are the same video")
+        else:
+            timelines[file] = found
+    if not sequences:
+        raise DataError(paths.some(results))
+    return [sequences[name] for name in sorted(sequences, key=paths.natural)], timelines
+
+
+def _length(files: dict[str, str], timelines: dict[str, Timeline], findings: Findings) -> int:
+    counts = {file: len(timelines[file].stamps) for file in files.values()}
+    if len(set(counts.values())) > 1:
+        listed = " and ".join(f"{file} has {count} frames" for file, count in counts.items())
+        findings.lacks.append(f"{listed}, so the sequence ends with the shortest")
+    return min(counts.values())

@@ -1,0 +1,1 @@
+"""Stores that show another store with one change."""

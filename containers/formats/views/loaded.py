@@ -1,0 +1,68 @@
+"""Small keys of some sequences, read once into columns that all workers share."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from containers import machine
+from containers.formats.views.base import View
+from containers.index_map import Spans
+from containers.progress import progress
+from containers.schema import Arrays, allocate, byte_size, copy_rows, is_numeric
+from containers.store import FormatStore
+
+_SHARE_OF_MEMORY = 1 / 16
+
+
+class Loaded(View):
+    """A sequence that fails to load is read from the store below, which names the fault."""
+
+    def __init__(self, store: FormatStore, sequences: np.ndarray) -> None:
+        self._sequences, total = Spans(store.lengths), int(store.lengths[sequences].sum())
+        room, fields = machine.memory().limit * _SHARE_OF_MEMORY / machine.local_ranks(), {}
+        small = [key for key in store.schema if key in store.worth_loading]
+        for key in sorted(small, key=lambda key: byte_size(store.schema[key])):
+            if (room := room - total * max(byte_size(store.schema[key]), 8)) >= 0:
+                fields[key] = store.schema[key]
+        super().__init__(store, fields)
+        self.in_memory, self.worth_loading = {*store.in_memory, *fields}, ()
+        self._columns, self._texts = allocate(fields, total), dict[str, np.ndarray]()
+        # What to add to a frame's number for its row, where its sequence is loaded.
+        self._shifts = np.zeros(len(store.lengths), np.int64)
+        self._is_loaded = np.zeros(len(store.lengths), bool)
+        self._load(sequences)
+        for key in (key for key in fields if not is_numeric(fields[key])):
+            self._pool_text(key)
+
+    def _load(self, sequences: np.ndarray) -> None:
+        edges, row = self._sequences.edges, 0
+        for sequence in progress(sequences, "Loading numbers", "sequences"):
+            frames = np.arange(edges[sequence], edges[sequence + 1])
+            self._shifts[sequence], row = row - edges[sequence], row + len(frames)
+            try:
+                self._store.read_rows(frames, self._columns, frames + self._shifts[sequence])
+                self._is_loaded[sequence] = True
+            except (OSError, ValueError):
+                continue
+
+    def _pool_text(self, key: str) -> None:
+        """Numbers into a table of strings, since objects would be pickled to each worker."""
+        column, table = self._columns[key], dict[str, int]()
+        numbers = (table.setdefault(text, len(table)) for text in column.flat)
+        self._columns[key] = np.fromiter(numbers, np.int64, column.size).reshape(column.shape)
+        self._texts[key] = np.array(list(table), object)
+
+    def _read_changed(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
+        sequence, _ = self._sequences.locate(frames)
+        if not (len(frames) and self._is_loaded[sequence].all()):
+            self._store.read_rows(frames, out, rows)
+            return
+        places = frames + self._shifts[sequence]
+        for key, target in out.items():
+            if key in self._texts:
+                target[rows] = self._texts[key][self._columns[key][places]]
+            else:
+                copy_rows(self._columns[key], places, target, rows)
+
+    def decodes(self, keys: Collection[str]) -> int:
+        return super().decodes([key for key in keys if key not in self._changed])

@@ -1,0 +1,82 @@
+"""What the transforms of pictures share, and chaining any transforms."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from containers import Container, arguments
+from containers.keys import INFO, Patterns
+from dataloader.graph.mapping import function_name, wants_info
+from dataloader.transforms.scene import Axes, Draws, Scene
+
+
+class PictureTransform(ABC):
+    """`keys` chooses among the pictures, or names arrays that were not recognised as such."""
+
+    _axes: Axes | None = None
+
+    def __init__(self, keys: Patterns | None) -> None:
+        self._keys = None if keys is None else (keys,) if isinstance(keys, str) else tuple(keys)
+
+    def __call__(self, item: Any, rng: np.random.Generator | None = None) -> Container:
+        self._change(scene := Scene(item, self._axes, self._keys, type(self).__name__), rng)
+        return Container._from_leaves(scene.leaves)
+
+    @abstractmethod
+    def _change(self, scene: Scene, rng: np.random.Generator | None) -> None:
+        """Replace leaves of the scene; their own memory stays as it is."""
+
+
+class RandomTransform(PictureTransform):
+    def __init__(self, per: str | Iterable[str], keys: Patterns | None) -> None:
+        super().__init__(keys)
+        listed = [per] if isinstance(per, str) else per
+        self._per = frozenset(
+            arguments.choice("per", p, "window", "frame", "camera") for p in listed
+        )
+
+    def _draws(self, scene: Scene, rng: np.random.Generator | None, count: int) -> Draws:
+        if rng is None:
+            raise TypeError(f"{type(self).__name__} needs rng: use it in map(..., random=True)")
+        return Draws(scene, rng, self._per, count)
+
+
+class Compose:
+    """These transforms, one after the other. A loader takes a plain list as well."""
+
+    def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
+        self._steps: list[Callable[..., Any]] = []
+        for each in transforms:
+            self._steps += each._steps if isinstance(each, Compose) else [each]
+        self._wants_info = [wants_info(each, "transform(item, rng)", 2) for each in self._steps]
+        self.__name__ = ", ".join(map(function_name, self._steps))
+
+    def __call__(
+        self, item: Any, rng: np.random.Generator | None = None, window_info: Any = None
+    ) -> Any:
+        for step, is_curious in zip(self._steps, self._wants_info, strict=True):
+            item = step(item, rng, **{INFO: window_info} if is_curious else {})
+            if item is None:
+                raise TypeError(f"{function_name(step)} returned None; it must return the new item")
+            item = Container(item) if isinstance(item, dict) else item
+        return item
+
+
+def steps_of(transform: Any) -> list[Callable[..., Any]]:
+    if isinstance(transform, list | tuple):
+        transform = Compose(transform)
+    return list(transform._steps) if isinstance(transform, Compose) else [transform]
+
+
+def with_axes(transform: Any, axes: Axes | None) -> Any:
+    """The transform, told what its items are like. A list becomes a Compose."""
+    if isinstance(transform, list | tuple | Compose):
+        return Compose(with_axes(step, axes) for step in steps_of(transform))
+    if isinstance(transform, PictureTransform):
+        (transform := copy(transform))._axes = axes
+    return transform

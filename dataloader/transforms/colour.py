@@ -1,0 +1,169 @@
+"""Transforms of values and of layout."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from containers import arguments, leaves
+from containers.imaging import kinds
+from containers.keys import Patterns
+from dataloader.transforms.base import PictureTransform, RandomTransform
+from dataloader.transforms.scene import Scene
+
+_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+
+
+def _colours(scene: Scene, user: str) -> list[str]:
+    """Of pictures that were named, any with three channels; grey ones count too."""
+    found = [
+        key
+        for key in scene.pictures
+        if kinds.is_colour(key, field := scene.schema[key])
+        or (field.shape[2:] == (3,) and key in scene.named)
+    ]
+    if not found:
+        raise ValueError(f"{user} found no colour among {', '.join(scene.pictures)}; name its keys")
+    return found
+
+
+class ColorJitter(RandomTransform):
+    """The first three scale by a factor from 1 - x to 1 + x; hue turns by up to x of a circle."""
+
+    def __init__(
+        self,
+        brightness: float = 0,
+        contrast: float = 0,
+        saturation: float = 0,
+        hue: float = 0,
+        *,
+        per: str | Iterable[str] = "window",
+        keys: Patterns | None = None,
+    ) -> None:
+        super().__init__(per, keys)
+        factors = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
+        reaches = [arguments.between(name, value, 0, 1) for name, value in factors.items()]
+        self._reaches = np.array([*reaches, arguments.between("hue", hue, 0, 0.5)])[:, None, None]
+
+    def _change(self, scene: Scene, rng: np.random.Generator | None) -> None:
+        draws = self._draws(scene, rng, 4)
+        for key in _colours(scene, "ColorJitter"):
+            stack = scene[key] if scene[key].ndim == 5 else scene[key][..., None]
+            matrix, grey = _jitter((2 * draws[key] - 1) * self._reaches, stack.shape[-1])
+            apply = _mix_tensor if leaves.is_tensor(stack) else _mix_array
+            scene[key] = apply(stack, matrix, grey).reshape(scene[key].shape)
+
+
+def _jitter(changes: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray]:
+    """All four as `matrix @ pixel + grey @ the frame's mean pixel`. Alpha stays as it is."""
+    (brightness, contrast, saturation), angle = (
+        1 + changes[:3, ..., None, None],
+        2 * np.pi * changes[3],
+    )
+    turn = np.zeros((*angle.shape, 3, 3))
+    turn[..., 1, 1] = turn[..., 2, 2] = np.cos(angle)
+    turn[..., 1, 2], turn[..., 2, 1] = np.sin(angle), -np.sin(angle)
+    tint = np.linalg.inv(_TO_YIQ) @ (np.diag([1.0, 0, 0]) + saturation * turn) @ _TO_YIQ
+    count = 3 if channels >= 3 else 1
+    matrix = np.tile(np.eye(channels), (*angle.shape, 1, 1))
+    grey = np.zeros_like(matrix)
+    matrix[..., :count, :count] = brightness * contrast * (tint if count == 3 else 1)
+    grey[..., :count, :count] = brightness * (1 - contrast) * (_TO_YIQ[0] if count == 3 else 1)
+    return matrix, grey
+
+
+def _mix_array(stack: np.ndarray, matrix: np.ndarray, grey: np.ndarray) -> np.ndarray:
+    import cv2
+
+    out, shape = np.empty(stack.shape, stack.dtype), (*stack.shape[:2], *matrix.shape[2:])
+    matrix, grey = np.broadcast_to(matrix, shape), np.broadcast_to(grey, shape)
+    for place in np.ndindex(stack.shape[:2]):
+        frame = stack[place].astype(np.float32) if stack.dtype == np.float16 else stack[place]
+        offset = grey[place] @ cv2.mean(frame)[: stack.shape[-1]]
+        mixed = cv2.transform(frame, np.c_[matrix[place], offset])  # rounds and clips integers
+        out[place] = mixed.reshape(frame.shape)
+    return out
+
+
+def _mix_tensor(stack: Any, matrix: np.ndarray, grey: np.ndarray) -> Any:
+    pixels = leaves.astype(stack, np.float32).flatten(2, 3)
+    offset = pixels.mean(2, keepdim=True) @ leaves.like(grey.swapaxes(2, 3), pixels)
+    mixed = (pixels @ leaves.like(matrix.swapaxes(2, 3), pixels)).add_(offset)
+    if not stack.is_floating_point():
+        mixed = mixed.round_().clamp_(0, np.iinfo(leaves.dtype_of(stack)).max)
+    return mixed.to(stack.dtype)
+
+
+class ReverseChannels(PictureTransform):
+    """RGB to BGR, or back."""
+
+    def __init__(self, *, keys: Patterns | None = None) -> None:
+        super().__init__(keys)
+
+    def _change(self, scene: Scene, rng: np.random.Generator | None) -> None:
+        for key in _colours(scene, "ReverseChannels"):
+            if (channels := scene.schema[key].shape[2:]) >= (3,):
+                scene[key] = leaves.moving(_reversed, scene[key], channels[0])
+
+
+def _reversed(stack: Any, channels: int) -> Any:
+    return stack[..., [2, 1, 0, 3][:channels]]
+
+
+class ChannelsFirst(PictureTransform):
+    """`[H, W, C]` to `[C, H, W]`, as a view. Pictures without channels stay as they are."""
+
+    def __init__(self, *, keys: Patterns | None = None) -> None:
+        super().__init__(keys)
+
+    def _change(self, scene: Scene, rng: np.random.Generator | None) -> None:
+        for key in scene.pictures:
+            if (stack := scene[key]).ndim == 5:
+                scene[key] = leaves.library(stack).moveaxis(stack, 4, 2)
+
+
+class ToFloat(PictureTransform):
+    """Colour to float32, from 0 to 1 if it was integers, and then to (x - mean) / std.
+
+    Depth is converted only with a `depth_scale`, such as 0.001 for millimetres to metres.
+    """
+
+    def __init__(
+        self,
+        mean: Any = 0,
+        std: Any = 1,
+        *,
+        depth_scale: float | None = None,
+        keys: Patterns | None = None,
+    ) -> None:
+        super().__init__(keys)
+        self._mean, self._std = np.asarray(mean, float), np.asarray(std, float)
+        if max(self._mean.ndim, self._std.ndim) > 1 or not (self._std > 0).all():
+            raise ValueError("mean and std must each be a number or one a channel, and std above 0")
+        self._depth_scale = (
+            None if depth_scale is None else arguments.rate("depth_scale", depth_scale)
+        )
+
+    def _change(self, scene: Scene, rng: np.random.Generator | None) -> None:
+        depths = [key for key in scene.pictures if kinds.is_depth(key) and self._depth_scale]
+        for key in depths:
+            scene[key] = leaves.astype(scene[key], np.float32) * self._depth_scale
+        colours = [
+            k for k in scene.pictures if kinds.is_colour(k, scene.schema[k]) or k in scene.named
+        ]
+        if not (colours or depths):
+            raise ValueError(
+                f"ToFloat found no colour among {', '.join(scene.pictures)}; name its keys"
+            )
+        for key in (key for key in colours if key not in depths):
+            field = scene.schema[key]
+            if {self._mean.size, self._std.size} - {1, *field.shape[2:]}:
+                raise ValueError(
+                    f"mean and std do not fit the channels of {key!r}, which is {field}"
+                )
+            values = leaves.astype(scene[key], np.float32)
+            values /= np.iinfo(field.dtype).max if field.dtype.kind in "iu" else 1
+            if self._mean.any() or (self._std != 1).any():
+                values -= leaves.like(self._mean, values)
+                values /= leaves.like(self._std, values)
+            scene[key] = values

@@ -1,0 +1,98 @@
+"""Scene: a frame, a window or a batch, seen alike as leaves of `[B, T, ...]`."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from containers import Container, Field, leaves
+from containers.imaging import kinds
+from containers.keys import INFO
+
+
+class Axes(NamedTuple):
+    """Which leading axes the leaves have."""
+
+    batch: bool
+    time: bool
+
+
+class Roles(NamedTuple):
+    pictures: list[str]
+    cameras: dict[str, frozenset[str]]
+
+
+class Scene:
+    def __init__(
+        self, item: Any, axes: Axes | None, patterns: tuple[str, ...] | None, user: str
+    ) -> None:
+        if not isinstance(item, Mapping):
+            raise TypeError(f"{user} needs a mapping of arrays, got {item!r:.60}")
+        self.leaves = Container(item).flatten()
+        self.axes = axes or _guess_axes(self.leaves)
+        lead = sum(self.axes)
+        self.schema = {
+            key: Field(leaf.shape[lead:], leaves.dtype_of(leaf))
+            for key, leaf in self.leaves.items()
+            if getattr(leaf, "ndim", -1) >= lead and not key.startswith(INFO)
+        }
+        self._facts, self.named = tuple(self.schema.items()), patterns or ()
+        self.pictures, self.cameras = _roles(self._facts, patterns, user)
+
+    def intrinsics(self) -> dict[str, list[str]]:
+        return _intrinsics(self._facts, tuple(self.pictures))
+
+    def __getitem__(self, key: str) -> Any:
+        return self.leaves[key][tuple(slice(None) if has else None for has in self.axes)]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.leaves[key] = value[tuple(slice(None) if has else 0 for has in self.axes)]
+
+
+@lru_cache(256)
+def _roles(
+    facts: tuple[tuple[str, Field], ...], patterns: tuple[str, ...] | None, user: str
+) -> Roles:
+    return Roles(kinds.some_pictures(dict(facts), patterns, user), kinds.cameras(dict(facts)))
+
+
+@lru_cache(256)
+def _intrinsics(
+    facts: tuple[tuple[str, Field], ...], moved: tuple[str, ...]
+) -> dict[str, list[str]]:
+    return kinds.intrinsics(dict(facts), moved)
+
+
+def _guess_axes(flat: dict[str, Any]) -> Axes:
+    """For a direct call, where no loader has said: by a colour image, or else as for a window."""
+    for key, leaf in flat.items():
+        if 3 <= getattr(leaf, "ndim", 0) <= 5:
+            field = Field(leaf.shape[-3:], leaves.dtype_of(leaf))
+            if kinds.has_three_colours(key, field) and kinds.has_sides(field, 8):
+                return Axes(leaf.ndim == 5, leaf.ndim >= 4)
+    return Axes(np.ndim(flat.get(f"{INFO}/sequence", 0)) == 1, True)
+
+
+class Draws:
+    """Uniform numbers: for each window one set, or for each frame or camera if `per` says so."""
+
+    def __init__(
+        self, scene: Scene, rng: np.random.Generator, per: frozenset[str], count: int
+    ) -> None:
+        self._scene, self._rng, self._per, self._count = scene, rng, per, count
+        self._drawn: dict[Any, np.ndarray] = {}
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        """`[count, B, T or 1]`."""
+        rows, times = self._scene[key].shape[:2]
+        shape = self._count, rows, times if "frame" in self._per else 1
+        name = self._scene.cameras[key] if "camera" in self._per else None
+        if name not in self._drawn:
+            self._drawn[name] = self._rng.random(shape)
+        if self._drawn[name].shape != shape:
+            raise ValueError(
+                f"per='frame' needs as many frames of {key!r} as of the pictures that share its "
+                "draws; give them the same offsets, or add per='camera'"
+            )
+        return self._drawn[name]
