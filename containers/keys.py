@@ -12,6 +12,7 @@ Patterns = str | Iterable[str]
 
 INFO = "window_info"
 PRESENT = f"{INFO}/present/"  # with a key after it: whether a frame has that key
+OTHERS = "..."  # in a table by pattern: the keys that no other entry claims
 
 
 def prefixes(chain: str) -> list[str]:
@@ -56,11 +57,12 @@ def match(patterns: Patterns, chains: Collection[str], argument: str = "") -> li
 def assign(table: Mapping[str, T], chains: Collection[str], argument: str) -> dict[str, T]:
     """Turn pattern -> value into chain -> value. No two patterns may claim one chain."""
     owners: dict[str, str] = {}
-    for pattern in table:
+    for pattern in (pattern for pattern in table if pattern != OTHERS):
         for chain in match([pattern], chains, argument):
             if owners.setdefault(chain, pattern) != pattern:
                 raise ValueError(
                     f"{argument}: {owners[chain]!r} and {pattern!r} overlap, as both match "
                     f"{chain!r}. Narrow one of them"
                 )
+    owners = dict.fromkeys(chains if OTHERS in table else (), OTHERS) | owners
     return {chain: table[pattern] for chain, pattern in owners.items()}

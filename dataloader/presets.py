@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from containers.arguments import flag, integer, text_mapping
+from containers.keys import OTHERS
 
 __all__ = ["act", "diffusion_policy", "lerobot", "robomimic"]
 
@@ -42,7 +43,7 @@ def diffusion_policy(
     pad_after: int = 0,
     first_steps: Mapping[str, int] | None = None,
 ) -> dict[str, Any]:
-    """`first_steps` says of each key how many steps to load, which spares decoding."""
+    """`first_steps` says of some keys how few steps to load, which spares decoding."""
     horizon = integer("horizon", horizon, minimum=1)
     before = min(max(integer("pad_before", pad_before), 0), horizon - 1)
     after = min(max(integer("pad_after", pad_after), 0), horizon - 1)
@@ -51,7 +52,8 @@ def diffusion_policy(
         key: steps[: integer(f"first_steps[{key!r}]", count, minimum=1)]
         for key, count in text_mapping("first_steps", first_steps).items()
     }
-    return {"offsets": by_key or steps, "pad": "edge", "anchor_range": (0, after - steps[-1])}
+    offsets = by_key | {OTHERS: steps} if by_key else steps
+    return {"offsets": offsets, "pad": "edge", "anchor_range": (0, after - steps[-1])}
 
 
 def act(chunk_size: int, action: str = "action") -> dict[str, Any]:

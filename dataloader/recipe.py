@@ -100,14 +100,14 @@ def _shared_out(options: dict[str, Any], names: list[list[str]]) -> list[dict[st
     everything, shares = list(dict.fromkeys(key for own in names for key in own)), []
     options = {n: [v] if isinstance(v, str) else v for n, v in options.items() if v is not None}
     for name, patterns in options.items():
-        keys.match(patterns, everything, name)
+        keys.match([each for each in patterns if each != keys.OTHERS], everything, name)
     for own in names:
         shares.append({name: _matching(patterns, own) for name, patterns in options.items()})
     return shares
 
 
 def _matching(patterns: Any, chains: Collection[str]) -> Any:
-    kept = [pattern for pattern in patterns if keys.matching(pattern, chains)]
+    kept = [each for each in patterns if each == keys.OTHERS or keys.matching(each, chains)]
     return (
         {pattern: patterns[pattern] for pattern in kept} if isinstance(patterns, Mapping) else kept
     )

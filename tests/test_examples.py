@@ -18,6 +18,12 @@ def test_ddp(demo_data):
     assert "on 45 windows" in output  # an odd number, so one repeat was left out
 
 
+def test_pusht_clearly_beats_predicting_the_mean(specimens):
+    output = run_script("examples/pusht.py", specimens / "zarr-pusht")
+    ours, baseline = map(float, re.findall(r"loss ([\d.]+)", output)[-2:])
+    assert ours < 0.3 * baseline, output
+
+
 def test_jax(demo_data):
     assert_loss_falls(run_script("examples/jax_loop.py", demo_data))
 

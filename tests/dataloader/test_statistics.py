@@ -1,0 +1,67 @@
+import json
+
+import numpy as np
+import pytest
+
+from containers.formats.memory import MemoryStore
+from dataloader import compute_statistics, statistics
+from tests.support import CodedStore, command
+
+LEVELS = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+
+
+def assert_describes(found, values):
+    values = values.astype(np.float64)
+    expected = {
+        name: getattr(np, f"nan{name}")(values, 0) for name in ("mean", "std", "min", "max")
+    }
+    expected |= {name: np.nanquantile(values, level, 0) for name, level in LEVELS.items()}
+    assert found.keys() == {*expected, "count"}
+    for name, figures in expected.items():
+        np.testing.assert_allclose(found[name], figures, rtol=1e-7, strict=True, err_msg=name)
+
+
+def test_episodes_of_900_and_100_frames_give_true_quantiles(workers, monkeypatch):
+    monkeypatch.setattr(statistics, "_PIECE_BYTES", 1000)
+    rng = np.random.default_rng(0)
+    action = np.r_[rng.random((900, 3)), 10 + rng.random((100, 3))].astype(np.float32)
+    columns = {"action": action, "time": 1.7e9 + np.arange(1000), "done": action[:, 0] > 10}
+    store = MemoryStore(columns | {"task": np.array(["a"] * 1000)}, [900, 100])
+    found = compute_statistics(store, num_workers=workers)
+    assert found.keys() == columns.keys()
+    for key, values in columns.items():
+        assert_describes(found[key], values)
+    assert_describes(compute_statistics(store, "action", sequences=[1])["action"], action[900:])
+
+
+def test_no_image_is_decoded_unless_asked(own_data):
+    for path in own_data.glob("rgb/*"):
+        path.write_bytes(b"no picture" if path.stem != "000000_000000" else path.read_bytes())
+    assert set(compute_statistics(own_data, num_workers=0)) == {"action", "id"}
+    with pytest.raises(ValueError, match="000000_000001.png"):
+        compute_statistics(own_data, images=True, num_workers=0)
+
+
+def test_pictures_are_measured_by_channel():
+    found = compute_statistics(CodedStore(), images=True, num_workers=0)
+    frames = CodedStore().read(range(30))
+    assert_describes(found["obs/rgb"], frames.obs.rgb.reshape(-1, 3))
+    assert_describes(found["obs/depth"], frames.obs.depth.ravel())
+
+
+def test_nan_is_left_out_with_a_warning():
+    values = np.array([[1, 5], [np.nan, 6], [3, 8]])
+    with pytest.warns(UserWarning, match="values of force were left out"):
+        found = compute_statistics(MemoryStore({"force": values}))["force"]
+    assert_describes(found, values)
+    assert found["count"].tolist() == [2, 3]
+
+
+def test_the_command_prints_a_table_or_json(data):
+    words = "stats", data, "--keys", "id", "--sequences", "0-1", "--quantile", 0.999
+    found = json.loads(command(*words, "--json").stdout)["id"]
+    assert (found["count"], found["max"], found["q99.9"]) == (6, 1001, pytest.approx(996.02))
+    assert "max          1001" in command(*words).stdout
+    refused = command("stats", data, "--keys", "task")
+    assert refused.exit_code == 1 and "has no statistics" in refused.stderr
+    assert command("stats", data, "--sequences", "first").exit_code == 2
