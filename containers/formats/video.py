@@ -134,6 +134,10 @@ def _survey(
             raise ValueError(f"by layout={layout!r}, {other} and {file} are the same video")
         else:
             timelines[file] = found
+            if found.is_cut:
+                findings.lacks.append(f"{file} is cut short after {len(found.stamps)} frames")
+            elif found.has_losses:
+                findings.lacks.append(f"{file} has lost data, so frames may be missing or marred")
     if not sequences:
         raise DataError(paths.some(results))
     return [sequences[name] for name in sorted(sequences, key=paths.natural)], timelines

@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from containers.codecs.video.timeline import Timeline, as_data_errors, open_stream
+from containers.codecs.video.opening import as_data_errors, open_stream
+from containers.codecs.video.timeline import Timeline
+
+_I_FRAME, _B_FRAME, _MOST_B_FRAMES = 1, 3, 16
 
 
 class Decoder:
@@ -32,8 +35,10 @@ class Decoder:
         self._close()
         self._container, self._stream = open_stream(self._av, self.path, self._stream_number)
         self._close = weakref.finalize(self, self._container.close)
-        # Otherwise damage is painted over, differently after a seek than in sequence.
-        self._stream.codec_context.options = {"err_detect": "explode"}
+        # Unless told to be strict, decoders paint over damage. But a strict H.264 decoder also
+        # refuses to start at an open group of pictures, so there `_vetted` stands in.
+        self._is_strict = not (self.timeline.is_open_h264 and self.timeline.keys.size)
+        self._stream.codec_context.options = {"err_detect": "explode"} if self._is_strict else {}
         self._is_at_start = True
 
     def decode(self, number: int, passed: Callable[[int, Any], None]) -> Any:
@@ -43,8 +48,9 @@ class Decoder:
             if self._frames is None or not self._starts[group] <= self._next <= number:
                 self._go_to(group)
             if (frame := self._advance(number, passed)) is None and group:
-                # With gradual refresh, a "key frame" shows nothing for a while.
-                self._go_to(max(group - 2, 0))
+                # With gradual refresh, what follows a "key frame" is exact only from the start.
+                self._starts, self.has_long_groups = self._starts[:1], True
+                self._go_to(0)
                 frame = self._advance(number, passed)
             if frame is None:
                 raise ValueError(f"frame {number} of {len(self.timeline.stamps)} does not appear")
@@ -66,7 +72,27 @@ class Decoder:
 
     def _go_to(self, group: int) -> None:
         self._next = int(self._starts[group])
-        self._frames = itertools.chain.from_iterable(p.decode() for p in self._packets_from(group))
+        frames = itertools.chain.from_iterable(p.decode() for p in self._packets_from(group))
+        self._frames = frames if self._is_strict else self._vetted(frames, group)
+
+    def _vetted(self, frames: Iterator[Any], group: int) -> Iterator[Any]:
+        """Holds B-frames back until the later frame that they depend on has come out sound."""
+        stamps, held, due = self.timeline.stamps, [], None
+        for frame in frames:
+            if frame.pts < stamps[self._starts[group]]:
+                continue
+            if group and due is None and frame.pict_type != _I_FRAME:
+                return
+            found = int(stamps.searchsorted(frame.pts))
+            if frame.is_corrupt or due not in (None, found):
+                raise ValueError(f"frame {found if due is None else due} is damaged")
+            held.append(frame)
+            due = min(found + 1, len(stamps))
+            if frame.pict_type != _B_FRAME or len(held) > _MOST_B_FRAMES:
+                yield from held
+                held = []
+        if due == len(stamps):
+            yield from held
 
     def _packets_from(self, group: int) -> Iterator[Any]:
         """Some containers seek past their target, so aim ever earlier, and at last start anew."""

@@ -2,18 +2,19 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from containers.errors import DataError, MissingFileError, import_extra
+from containers.codecs.video import h264
+from containers.codecs.video.opening import as_data_errors, open_stream
 from containers.files import cache_folder, replacing
 
-_VERSION, _SMALLEST_SAVED = 1, 1 << 18
+_VERSION, _SMALLEST_SAVED = 3, 1 << 18
+_MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Timeline:
     stamps: np.ndarray  # of the frames, sorted
     keys: np.ndarray  # stamps of the key frames; none if stamps cannot be trusted to find frames
     tick: float  # seconds in a unit of the stamps
+    is_cut: bool  # the file has lost its end
+    has_losses: bool  # its container reports lost data before that
+    is_open_h264: bool  # H.264 with key frames that do not start afresh
     height: int
     width: int
     is_deep_grey: bool  # one channel of more than 8 bits, as for depth
@@ -35,6 +39,11 @@ class Timeline:
         return (self.stamps - self.stamps[0]) * self.tick
 
     @cached_property
+    def step(self) -> float:
+        """The usual seconds between frames, or 0 for a lone one."""
+        return float(np.median(np.diff(self.seconds))) if len(self.stamps) > 1 else 0
+
+    @cached_property
     def fps(self) -> float | None:
         """None if the rate varies."""
         if (steps := len(self.stamps) - 1) < 1:
@@ -46,35 +55,6 @@ class Timeline:
             if rate and error <= (0.25 / rate if rate == measured else min(self.tick, 1e-3)):
                 return float(rate)
         return None
-
-
-@contextmanager
-def as_data_errors(path: str) -> Iterator[Any]:
-    """Gives PyAV."""
-    av = import_extra("av", "video", "video")
-    try:
-        yield av
-    except FileNotFoundError:
-        raise MissingFileError(f"{path} is missing") from None
-    except (DataError, PermissionError, MemoryError):
-        raise
-    except (av.FFmpegError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise DataError(f"cannot decode {path}: {cause}") from error
-
-
-def open_stream(av: Any, path: str, number: int) -> tuple[Any, Any]:
-    """The container and its video stream of that number, not counting cover pictures."""
-    # A playlist under a video's name must not reach the network.
-    container = av.open(path, options={"protocol_whitelist": "file"}, metadata_errors="ignore")
-    streams = [
-        s for s in container.streams.video if "attached_pic" not in (s.disposition.name or "")
-    ]
-    if number >= len(streams) or streams[number].codec_context is None:
-        container.close()
-        raise ValueError(f"it has {len(streams)} video streams, and no decodable stream {number}")
-    streams[number].codec_context.thread_count = 1  # threads would decode frames past the target
-    return container, streams[number]
 
 
 def load(path: str, stream: int) -> Timeline:
@@ -99,24 +79,54 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
     container, stream = open_stream(av, path, number)
     with container:
         packets, first = list[tuple[Any, bool, bool]](), None
-        for packet in container.demux(stream):
+        end, codec = 0.0, stream.codec_context  # the end of any stream, in seconds
+        is_cut = has_losses = is_open = False
+        for packet in container.demux():
+            if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                end = max(end, (stamp + (packet.duration or 0)) * float(packet.time_base))
+            if packet.stream is not stream:
+                continue
             if packet.size and (packets or packet.is_keyframe):  # a cut may start between them
                 packets.append((packet.pts, packet.is_keyframe, packet.is_discard))
+                has_losses, is_cut = has_losses or is_cut, packet.is_corrupt
+                if packet.is_keyframe and codec.name == "h264" and not is_open:
+                    is_open = not h264.is_closed_start(bytes(packet), codec.extradata)
             if first is None and packets:
                 first = next(iter(packet.decode()), None)
         if first is None:
             raise ValueError("it has no frames")
-        # AVI stamps its packets in the order of decoding.
-        is_reordered = container.format.name == "avi" and stream.codec_context.has_b_frames
-        tick, rate = (
-            float(stream.time_base),
-            float(stream.guessed_rate or stream.average_rate or 25),
-        )
+        rate = float(stream.guessed_rate or stream.average_rate or 25)
+        is_cut |= end + max(0.2, 2 / rate) < _stated_end(container, stream, len(packets))
+        tick, is_reordered = float(stream.time_base), bool(codec.has_b_frames)
+        is_avi = container.format.name == "avi"
     is_deep_grey = first.format.name.startswith("gray") and 8 < first.format.bits_per_pixel <= 16
-    picture = first.height, first.width, is_deep_grey, round(first.rotation / 90) % 4
-    stamps = [stamp for stamp, _, _ in packets]
-    if is_reordered or None in stamps or len(set(stamps)) < len(stamps):
-        return Timeline(np.arange(len(stamps)), np.zeros(0, np.int64), 1 / rate, *picture)
-    all_stamps, is_key, is_discarded = map(np.array, zip(*packets, strict=True))
-    is_shown = ~is_discarded & (all_stamps >= min(first.pts, all_stamps[0]))
-    return Timeline(np.sort(all_stamps[is_shown]), np.sort(all_stamps[is_key]), tick, *picture)
+    turns = round(first.rotation / 90) % 4
+    facts = has_losses, is_open, first.height, first.width, is_deep_grey, turns
+    stamps, is_key, is_discarded = map(np.array, zip(*packets, strict=True))
+    # Stamps may be absent or repeat, and AVI gives them in the order of decoding.
+    if stamps.dtype == object or len(np.unique(stamps)) < len(stamps) or (is_avi and is_reordered):
+        count = max(int((~is_discarded).sum()) - _MOST_EARLY * (is_cut and is_reordered), 1)
+        return Timeline(np.arange(count), np.zeros(0, np.int64), 1 / rate, is_cut, *facts)
+    shown = np.sort(stamps[~is_discarded & (stamps >= min(first.pts, stamps[0]))])
+    count = _count_before_hole(shown, is_cut) if is_reordered else len(shown)
+    is_cut |= count < len(shown)
+    return Timeline(shown[:count], np.sort(stamps[is_key]), tick, is_cut, *facts)
+
+
+def _stated_end(container: Any, stream: Any, packets: int) -> float:
+    """In seconds; 0 if the header does not say, or lists no more packets than there are."""
+    if container.format.name == "avi":
+        return float(stream.frames * stream.time_base)
+    if "matroska" in container.format.name or packets < stream.frames:
+        return (container.duration or 0) / 1e6
+    return 0
+
+
+def _count_before_hole(stamps: np.ndarray, is_cut: bool) -> int:
+    """A cut may spare a frame and take some before it, whose number that frame must not get."""
+    if len(steps := np.diff(stamps)) <= _MOST_EARLY:
+        return len(stamps)
+    holes = np.flatnonzero(steps > 1.5 * np.median(steps))
+    last = holes[holes >= len(steps) - _MOST_EARLY]
+    # Where there are holes elsewhere too, the rate varies.
+    return int(last[0]) + 1 if last.size and (is_cut or last.size == holes.size) else len(stamps)

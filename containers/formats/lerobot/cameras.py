@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections import Counter
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,19 +16,21 @@ from containers.codecs.video.timeline import Timeline
 from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.lerobot.episodes import Episode
-from containers.formats.lerobot.metadata import Metadata, number_in
+from containers.formats.lerobot.metadata import Metadata, episode_in, number_in
 from containers.formats.tracks import Findings
 from containers.formats.video import VideoTrack, field_of_video
 from containers.schema import Field
 from containers.store import REMEDY
 
 _SAMPLES = 3
+_HOLE = re.compile(r"\{(\w+)(?::0?(\d?)d)?\}")
 
 
 class Clip(NamedTuple):
     path: str
     start: float = 0  # seconds
     end: float = np.inf
+    frames_in_file: int | None = None  # if the start was worked out, and holds only for so many
 
 
 class Camera(VideoTrack):
@@ -45,15 +49,20 @@ class Camera(VideoTrack):
         """By counting, if the clip has a frame for each row; else by time, in float64."""
         clip, episode, seconds = self._clips[sequence], self._episodes[sequence], times.seconds
         assert clip is not None
-        half = 0.5 * seconds[-1] / (len(seconds) - 1) if len(seconds) > 1 else 1e-3
+        if clip.frames_in_file not in (None, len(seconds)):
+            raise DataError(
+                f"meta/ has no from_timestamp for episode {episode.number} in {clip.path}, whose "
+                f"{len(seconds)} frames are not its episodes' {clip.frames_in_file}. {REMEDY}"
+            )
+        half = min(times.step, 1 / self._fps if self._fps else np.inf) / 2 or 1e-3
         first, stop = seconds.searchsorted([clip.start - half, clip.end - half]).tolist()
         if stop - first == episode.length:
             return first + frame
         if self._fps and stop > first:
             tick = frame if episode.ticks is None else episode.ticks[frame]
-            wanted = seconds[first] + tick / self._fps
+            wanted = clip.start + tick / self._fps
             nearest = int(seconds.searchsorted(wanted - 1.001 * half))
-            if nearest < stop and abs(seconds[nearest] - wanted) <= 1.001 * half:
+            if first <= nearest < stop and abs(seconds[nearest] - wanted) <= 1.001 * half:
                 return nearest
         raise DataError(
             f"{clip.path} has no picture for frame {frame} of episode {episode.number}: it has "
@@ -62,15 +71,19 @@ class Camera(VideoTrack):
 
 
 def find_cameras(
-    root: Path, metadata: Metadata, episodes: list[Episode], findings: Findings
+    root: Path,
+    metadata: Metadata,
+    episodes: list[Episode],
+    in_tables: Collection[str],
+    findings: Findings,
 ) -> dict[str, Camera]:
     cameras, absent = {}, []
     finder = _Finder(root, metadata)
     for key in (key for key, facts in metadata.features.items() if facts.get("dtype") == "video"):
-        clips = [finder.clip(key, episode.number) for episode in episodes]
+        clips = [finder.clip(key, episode) for episode in episodes]
         files = list(dict.fromkeys(clip.path for clip in clips if clip))
         if not files:
-            absent.append(repr(key))
+            absent += [] if key in in_tables else [repr(key)]
             continue
         if lacking := [each.number for each, clip in zip(episodes, clips, strict=True) if not clip]:
             findings.lacks.append(f"{key!r} has no video for episodes {paths.some(lacking)}")
@@ -92,52 +105,68 @@ class _Finder:
     """By the template; where that is wrong, by the camera's name and the numbers in a path."""
 
     def __init__(self, root: Path, metadata: Metadata) -> None:
-        self._root, self._metadata, self._files = root, metadata, cache(self._search)
-        lengths = {n: number_in(row, "length") or 0 for n, row in metadata.episodes.items()}
-        self._rows_before = dict(zip(lengths, np.cumsum([0, *lengths.values()]), strict=False))
+        self._root, self._metadata = root, metadata
+        self._files, self._counts = cache(self._search), cache(self._count)
 
-    def _search(self, key: str) -> dict[tuple[int, ...], str]:
-        found: dict[tuple[int, ...], str] = {}
+    def _search(self, key: str) -> dict[tuple[int | None, ...], str]:
+        found: dict[tuple[int | None, ...], str] = {}
         for folder, _, names in paths.walk(self._root):
             for name in sorted(names, key=len) if key in folder.split("/") else ():
                 if name.lower().endswith(video.SUFFIXES):
-                    numbers = re.findall(r"\d+", folder.replace(key, "") + name.partition(".")[0])
-                    ends = numbers[-2:] if self._metadata.is_joined else numbers[-1:]
-                    found.setdefault(tuple(map(int, ends)), str(self._root / folder / name))
+                    chunks = re.findall(r"\d+", folder.replace(key, "")) or [0]
+                    if not self._metadata.is_joined:
+                        found.setdefault((episode_in(name),), str(self._root / folder / name))
+                    elif numbers := re.findall(r"\d+", Path(name).stem):
+                        place = int(chunks[-1]), int(numbers[0])
+                        found.setdefault(place, str(self._root / folder / name))
         return found
 
     def _path(self, key: str, episode: int, chunk: int, file: int) -> str | None:
-        values = {"video_key": key, "episode_index": episode, "file_index": file}
-        values |= {"episode_chunk": chunk, "chunk_index": chunk, "episode_file": file}
-        name = re.sub(
-            r"\{(\w+)(?::0?(\d?)d)?\}",
-            lambda hole: str(values.get(hole[1])).zfill(int(hole[2] or 0)),
-            template := str(self._metadata.info.get("video_path")),
+        values = {"video_key": key, "episode_index": episode}
+        values |= {"episode_chunk": chunk, "chunk_index": chunk}
+        is_joined = self._metadata.is_joined
+        values |= {"file_index": file, "episode_file": file} if is_joined else {}
+        template = str(self._metadata.info.get("video_path"))
+        name = _HOLE.sub(lambda hole: str(values.get(hole[1])).zfill(int(hole[2] or 0)), template)
+        # A template that lacks a hole would give one file for what lies in several.
+        holes = {hole for hole, _ in _HOLE.findall(template)}
+        has_chunk = not chunk or holes & {"episode_chunk", "chunk_index"}
+        has_file = "episode_index" in holes or (
+            has_chunk and holes & {"file_index", "episode_file"}
         )
-        is_distinct = "{video_key" in template and re.search(r"_(index|file)\b.*$", template)
-        if is_distinct and os.path.isfile(path := self._root / name):
+        if "video_key" in holes and has_file and os.path.isfile(path := self._root / name):
             return str(path)
-        return self._files(key).get((chunk, file) if self._metadata.is_joined else (episode,))
+        return self._files(key).get((chunk, file) if is_joined else (episode,))
 
-    def clip(self, key: str, episode: int) -> Clip | None:
-        metadata = self._metadata
-        if not metadata.is_joined:
-            per_chunk = int(number_in(metadata.info, "chunks_size") or 1000)
-            return (
-                Clip(path) if (path := self._path(key, episode, episode // per_chunk, 0)) else None
-            )
-        row = metadata.episodes.get(episode, {})
-        names = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
-        chunk, file, start, end = (number_in(row, f"videos/{key}/{name}") for name in names)
+    def _stated(self, key: str, episode: int, *names: str) -> tuple[float | None, ...]:
+        row = self._metadata.episodes.get(episode, {})
+        return tuple(number_in(row, f"videos/{key}/{name}") for name in names)
+
+    def _count(self, key: str) -> dict[int, tuple[int, int]]:
+        """For each listed episode, the rows before it in its video file, and all rows there."""
+        rows, starts = Counter[object](), {}
+        for number, row in sorted(self._metadata.episodes.items()):
+            file = self._stated(key, number, "chunk_index", "file_index")
+            starts[number] = rows[file], file
+            rows[file] += int(number_in(row, "length") or 0)
+        return {number: (start, rows[file]) for number, (start, file) in starts.items()}
+
+    def clip(self, key: str, episode: Episode) -> Clip | None:
+        number, fps = episode.number, self._metadata.fps
+        if not self._metadata.is_joined:
+            per_chunk = max(int(number_in(self._metadata.info, "chunks_size") or 1000), 1)
+            return Clip(path) if (path := self._path(key, number, number // per_chunk, 0)) else None
+        chunk, file = self._stated(key, number, "chunk_index", "file_index")
         if chunk is not None and file is not None:
-            path = self._path(key, episode, int(chunk), int(file))
-        else:  # with one file there is no doubt
-            path = next(iter(self._files(key).values())) if len(self._files(key)) == 1 else None
-        length = number_in(row, "length")
-        if start is None and path and len(self._files(key)) == 1 and metadata.fps and length:
-            start = self._rows_before[episode] / metadata.fps
+            path = self._path(key, number, int(chunk), int(file))
+        else:  # with only the first file there is no doubt
+            path = self._files(key).get((0, 0)) if len(self._files(key)) == 1 else None
+        (start, end), total = self._stated(key, number, "from_timestamp", "to_timestamp"), None
+        if start is None and fps and number in self._counts(key):
+            before, total = self._counts(key)[number]
+            start, total = before / fps, None if total == episode.length else total
         if path is None or start is None:
             return None
         if end is None:
-            end = start + length / metadata.fps if length and metadata.fps else np.inf
-        return Clip(path, start, end)
+            end = start + episode.length / fps if fps and episode.ticks is None else np.inf
+        return Clip(path, start, end, total)

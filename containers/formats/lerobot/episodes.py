@@ -3,14 +3,14 @@
 import itertools
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from containers.errors import DataError
 from containers.formats import paths
-from containers.formats.lerobot.metadata import Metadata, number_in
-from containers.formats.lerobot.parquet import open_parquet, to_values
+from containers.formats.lerobot.metadata import Metadata, episode_in, number_in
+from containers.formats.lerobot.parquet import holds_files, open_parquet, to_values
 from containers.formats.tracks import Findings
 from containers.index_map import Spans
 from containers.progress import survey
@@ -20,6 +20,7 @@ from containers.schema import Field
 class Table(NamedTuple):
     path: str
     columns: tuple[str, ...]
+    images: tuple[str, ...]  # the columns that hold image files, whatever meta/ says
     groups: Spans  # of rows
 
 
@@ -28,7 +29,7 @@ class Episode(NamedTuple):
     table: Table
     start: int
     length: int
-    # Each row's time in frames, if the time stamps say that rows were cut away.
+    # Each row's time in frames, unless that is its number, as it is if no rows were cut away.
     ticks: np.ndarray | None
 
 
@@ -41,7 +42,8 @@ class _Scan(NamedTuple):
 def find_episodes(root: Path, metadata: Metadata, findings: Findings) -> list[Episode]:
     """The template for data files is not needed, and is often wrong."""
     folder = str(metadata.info.get("data_path")).partition("/")[0]
-    folder = folder if folder.isidentifier() and (root / folder).is_dir() else "data"
+    if not (folder.isidentifier() and any((root / folder).rglob("*.parquet"))):
+        folder = "data"
     _, names = paths.find(root / folder, (".parquet",))
     scans, found = [], dict[int, Episode]()
     for scan in survey(_scan, [str(root / folder / name) for name in names]):
@@ -49,7 +51,9 @@ def find_episodes(root: Path, metadata: Metadata, findings: Findings) -> list[Ep
             findings.lacks.append(str(scan))
         else:
             scans.append(scan)
-    first_row = 0 if len(scans) == len(names) else None
+    # Rows can be counted through the files only if none is missing.
+    total = sum(number_in(row, "length") or 0 for row in metadata.episodes.values())
+    first_row = 0 if sum(scan.table.groups.total for scan in scans) == total else None
     for scan in scans:
         for number, start, stop in _cut(scan, metadata, first_row):
             ticks = _ticks(scan.seconds, start, stop, metadata.fps)
@@ -63,6 +67,8 @@ def find_episodes(root: Path, metadata: Metadata, findings: Findings) -> list[Ep
         findings.ignored.append(f"episodes {paths.some(unlisted)} are not listed in meta/")
     if absent := sorted(listed.keys() - found.keys()):
         findings.lacks.append(f"episodes {paths.some(absent)} have no data")
+    if not metadata.episodes and len(found) < (number_in(metadata.info, "total_episodes") or 0):
+        findings.lacks.append(f"only {len(found)} of {metadata.info['total_episodes']} episodes")
     episodes = [found[number] for number in sorted(found) if number in listed]
     stated = (number_in(metadata.episodes.get(each.number, {}), "length") for each in episodes)
     if odd := [
@@ -75,7 +81,9 @@ def find_episodes(root: Path, metadata: Metadata, findings: Findings) -> list[Ep
 def _scan(path: str) -> _Scan:
     with open_parquet(path) as file:
         sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
-        table = Table(path, tuple(file.schema_arrow.names), Spans(np.array(sizes, np.int64)))
+        schema = file.schema_arrow
+        images = tuple(each.name for each in schema if holds_files(each.type))
+        table = Table(path, tuple(schema.names), images, Spans(np.array(sizes, np.int64)))
         names = [name for name in ("episode_index", "timestamp") if name in table.columns]
         read, columns = file.read(names, use_threads=False), dict[str, np.ndarray]()
     for name in names:
@@ -95,29 +103,31 @@ def _cut(scan: _Scan, metadata: Metadata, first_row: int | None) -> list[tuple[i
     if not rows:
         return []
     # In v2 the name decides, as it does for the videos; the column is stale in merged data.
-    if not metadata.is_joined and (numbers := re.findall(r"\d+", Path(path).stem)):
-        return [(int(numbers[-1]), 0, rows)]
+    if not metadata.is_joined and (number := episode_in(path)) is not None:
+        return [(number, 0, rows)]
     if scan.owners is not None:
         edges = [0, *(np.flatnonzero(np.diff(scan.owners)) + 1).tolist(), rows]
         return [(int(scan.owners[start]), start, stop) for start, stop in itertools.pairwise(edges)]
-    lengths = [number_in(row, "length") for row in metadata.episodes.values()]
+    listed = {n: row for n, row in metadata.episodes.items() if _is_listed_in(row, path)}
+    listed, first_row = (listed, 0) if listed else (metadata.episodes, first_row)
+    lengths = [number_in(row, "length") for row in listed.values()]
     if first_row is not None and None not in lengths:
         edges = (Spans(np.array(lengths, np.int64)).edges - first_row).tolist()
         if 0 in edges and rows in edges:
-            spans = zip(metadata.episodes, edges, edges[1:], strict=False)
+            spans = zip(listed, edges, edges[1:], strict=False)
             return [span for span in spans if 0 <= span[1] < span[2] <= rows]
     raise DataError(f"{path} has no episode_index, and the lengths in meta/ do not fit its rows")
+
+
+def _is_listed_in(row: dict[str, Any], path: str) -> bool:
+    stated = [number_in(row, f"data/{name}_index") for name in ("chunk", "file")]
+    return list(map(int, re.findall(r"\d+", path)[-2:])) == stated
 
 
 def _listed_one(one: Episode, other: Episode, metadata: Metadata) -> Episode:
     """An interrupted recording may leave an earlier try of an episode in another file."""
     row = metadata.episodes.get(one.number, {})
-    stated = [number_in(row, f"data/{name}_index") for name in ("chunk", "file")]
-    fitting = [
-        each
-        for each in (one, other)
-        if list(map(int, re.findall(r"\d+", each.table.path)[-2:])) == stated
-    ]
+    fitting = [each for each in (one, other) if _is_listed_in(row, each.table.path)]
     if len(fitting) != 1:
         raise DataError(
             f"episode {one.number} lies both in {one.table.path} from row {one.start} and in "
@@ -131,6 +141,6 @@ def _ticks(
 ) -> np.ndarray | None:
     if seconds is None or fps is None or not np.isfinite(seconds[start:stop]).all():
         return None
-    ticks = np.rint(exact := seconds[start:stop] * fps)
-    is_on_grid = np.abs(exact - ticks).max() < 0.05 and (np.diff(ticks, prepend=-1) > 0).all()
-    return ticks if is_on_grid and ticks[-1] != len(ticks) - 1 else None
+    ticks = seconds[start:stop] * fps
+    is_plain = (np.rint(ticks) == np.arange(len(ticks))).all()
+    return None if is_plain or (np.diff(ticks) <= 0).any() else ticks  # or they tell no time

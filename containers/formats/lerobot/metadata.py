@@ -78,6 +78,13 @@ def number_in(row: dict[str, Any], name: str) -> float | None:
     return value if isinstance(value, int | float) and abs(value) < 1e18 else None
 
 
+def episode_in(name: str) -> int | None:
+    """The number in a file's name, which may go on as in "episode_000005_h264.mp4"."""
+    stem = Path(name).stem
+    numbers = re.findall(r"episode\D?(\d+)", stem) or re.findall(r"\d+", stem)
+    return int(numbers[-1]) if numbers else None
+
+
 def splits(info: dict[str, Any], episodes: list[int]) -> dict[str, list[int]]:
     """From ranges of episode_index, such as "0:40", to positions."""
     found = {}

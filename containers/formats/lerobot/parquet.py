@@ -14,8 +14,9 @@ _MOST_RAGGED = 0.1  # beyond this share of odd rows, a column's lists vary on pu
 
 
 def arrow() -> Any:
+    pyarrow = import_extra("pyarrow", "lerobot", "LeRobot data")
     import_extra("pyarrow.parquet", "lerobot", "LeRobot data")
-    return import_extra("pyarrow", "lerobot", "LeRobot data")
+    return pyarrow
 
 
 @contextmanager
@@ -44,6 +45,11 @@ def _list_lengths(column: Any) -> np.ndarray | None:
     if not hasattr(column.type, "value_type"):
         return None
     return column.value_lengths().fill_null(0).to_numpy()
+
+
+def holds_files(kind: Any) -> bool:
+    """Whether it is the type in which LeRobot stores images."""
+    return bool(arrow().types.is_struct(kind)) and {each.name for each in kind} == {"bytes", "path"}
 
 
 def field_of_column(column: Any) -> Field:

@@ -29,7 +29,7 @@ class LeRobotStore(TrackStore):
             raise DataError(f"{root} has no episode with data: {paths.some(findings.lacks)}")
         tables = Tables(episodes)
         tracks = _columns(root, described, tables, findings)
-        tracks |= find_cameras(root, described, episodes, findings)
+        tracks |= find_cameras(root, described, episodes, tracks.keys(), findings)
         if "task" not in tracks:
             tracks |= _tasks(described, tables, tracks.get("task_index"), findings)
         lengths = [episode.length for episode in episodes]
@@ -47,16 +47,17 @@ def _columns(
         firsts |= dict.fromkeys(episode.table.columns, sequence)
     tracks, reasons, samples = dict[str, Track](), defaultdict(list), dict[int, Any]()
     for key, sequence in firsts.items():
-        if declared.get(key) == "video" or key.startswith("__index_level"):
+        table = tables.episodes[sequence].table
+        is_image = key in table.images or declared.get(key) == "image"
+        if (declared.get(key) == "video" and not is_image) or key.startswith("__index_level"):
             continue
         try:
-            if declared.get(key) == "image":
+            if is_image:
                 images = Images(key, tables, root)
                 images.field, tracks[key] = field_of(images.decode(sequence, 0, None)), images
                 continue
             if sequence not in samples:
-                table = tables.episodes[sequence].table
-                names = [name for name in table.columns if declared.get(name) != "image"]
+                names = [name for name in table.columns if name not in table.images]
                 with parquet.open_parquet(table.path) as file:
                     samples[sequence] = next(file.iter_batches(_SAMPLED_ROWS, columns=names))
             field = parquet.field_of_column(samples[sequence][key])
