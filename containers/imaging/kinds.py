@@ -12,7 +12,7 @@ from containers.schema import Field
 
 _COLOUR_WORDS = "rgb|colou?r|image|img|pixel|gr[ae]y|cam"
 _EXACT_WORDS = "depth|disparity|mask|seg|label|annotation|instance|semantic"
-_VECTOR_WORDS = "xyz|point|normal|flow|pos|coord|joint|track"
+_VECTOR_WORDS = "xyz|(?<!view)point|normal|flow|(?<!op)pos|coord|joint|track"
 _INTRINSICS_WORDS = r"intrinsic|camera_matrix|(^|[/._])k$"
 _NO_PICTURE_WORDS = "intrinsic|extrinsic|_to_|action|attention|attn|token|box|embed"
 # By the count of their numbers: (fx, fy, cx, cy), or a matrix.
@@ -53,8 +53,11 @@ def is_colour(key: str, field: Field) -> bool:
         return False
     if field.dtype == np.uint8 and field.shape[2:] in ((3,), (4,)):
         return True
-    if field.dtype.kind == "f" and field.shape[2:] == (3,):
-        return has_sides(field, _SMALLEST_SIDE) and not re.search(_VECTOR_WORDS, key, re.IGNORECASE)
+    if field.dtype.kind == "f":
+        words = "rgb|colou?r|gr[ae]y" if field.shape[2:] else "gr[ae]y"
+        is_like_it = field.shape[2:] == (3,) or bool(re.search(words, key, re.IGNORECASE))
+        is_vectors = re.search(_VECTOR_WORDS, key, re.IGNORECASE)
+        return is_like_it and has_sides(field, _SMALLEST_SIDE) and not is_vectors
     is_grey = field.dtype == np.uint8 and re.search(_COLOUR_WORDS, key, re.IGNORECASE)
     return bool(is_grey) and has_sides(field, _SMALLEST_SIDE)
 
@@ -64,7 +67,15 @@ def has_three_colours(key: str, field: Field) -> bool:
 
 
 def is_depth(key: str) -> bool:
-    return bool(re.search("depth|disparity", key, re.IGNORECASE))
+    """Not what only says how far the depth can be trusted."""
+    return bool(re.search("(depth|disparity)(?!.*(mask|valid|conf))", key, re.IGNORECASE))
+
+
+def is_channels_first(key: str, field: Field) -> bool:
+    moved = Field(field.shape[1:] + field.shape[:1], field.dtype)
+    is_colour_so = len(field.shape) == 3 and has_sides(moved, _SMALLEST_SIDE)
+    is_other = has_sides(field) or re.search(_NO_PICTURE_WORDS, key, re.IGNORECASE)
+    return is_colour_so and is_colour(key, moved) and not is_other
 
 
 def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None) -> list[str]:
@@ -88,7 +99,9 @@ def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None)
         is_named = bool(re.search(_EXACT_WORDS, key, re.IGNORECASE))
         is_like_one = field.dtype in (np.uint8, np.uint16, bool) or field.shape[:2] in sizes
         if has_sides(field, _SMALLEST_SIDE):
-            return is_named or is_like_one
+            # As a grey camera is after ToFloat. It could be depth too, so it is never blended.
+            is_grey = field.shape[2:] == (1,) and re.search(_COLOUR_WORDS, key, re.IGNORECASE)
+            return is_named or is_like_one or bool(is_grey)
         return is_named and is_like_one and field.shape[:2] in sizes
 
     return [key for key, field in schema.items() if is_picture(key, field)]
@@ -97,6 +110,12 @@ def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None)
 def some_pictures(
     schema: Mapping[str, Field], patterns: keys.Patterns | None, user: str
 ) -> list[str]:
+    for key, field in schema.items():
+        if patterns is None and is_channels_first(key, field):  # its depth would move without it
+            raise ValueError(
+                f"{user} needs channels last, but {key!r} is {field}. Put ChannelsFirst last, or "
+                "choose the pictures with keys="
+            )
     if not (found := pictures(schema, patterns)):
         listed = ", ".join(f"{key} {field}" for key, field in schema.items())
         raise ValueError(

@@ -123,8 +123,9 @@ class ChannelsFirst(PictureTransform):
 
 
 class ToFloat(PictureTransform):
-    """Colour to float32, from 0 to 1 if it was integers, and then to (x - mean) / std.
+    """Colour to float32, from 0 to 1, and then to (x - mean) / std.
 
+    Floats are stored both up to 1 and up to 255 and no dtype tells which, so they need `float_max`.
     Depth is converted only with a `depth_scale`, such as 0.001 for millimetres to metres.
     """
 
@@ -133,6 +134,7 @@ class ToFloat(PictureTransform):
         mean: Any = 0,
         std: Any = 1,
         *,
+        float_max: float | None = None,
         depth_scale: float | None = None,
         keys: Patterns | None = None,
     ) -> None:
@@ -140,6 +142,7 @@ class ToFloat(PictureTransform):
         self._mean, self._std = np.asarray(mean, float), np.asarray(std, float)
         if max(self._mean.ndim, self._std.ndim) > 1 or not (self._std > 0).all():
             raise ValueError("mean and std must each be a number or one a channel, and std above 0")
+        self._float_max = None if float_max is None else arguments.rate("float_max", float_max)
         self._depth_scale = (
             None if depth_scale is None else arguments.rate("depth_scale", depth_scale)
         )
@@ -162,8 +165,20 @@ class ToFloat(PictureTransform):
                     f"mean and std do not fit the channels of {key!r}, which is {field}"
                 )
             values = leaves.astype(scene[key], np.float32)
-            values /= np.iinfo(field.dtype).max if field.dtype.kind in "iu" else 1
+            values /= self._white(key, field.dtype)
             if self._mean.any() or (self._std != 1).any():
                 values -= leaves.like(self._mean, values)
                 values /= leaves.like(self._std, values)
             scene[key] = values
+
+    def _white(self, key: str, dtype: np.dtype) -> float:
+        if kinds.is_depth(key):
+            raise ValueError(f"{key!r} is depth: give ToFloat a depth_scale, such as 0.001")
+        if dtype.kind != "f":
+            return 1 if dtype.kind == "b" else np.iinfo(dtype).max
+        if self._float_max is None:
+            raise ValueError(
+                f"{key!r} is {dtype} already, so its range is unknown: give ToFloat float_max=255 "
+                "or float_max=1, whichever is white"
+            )
+        return self._float_max

@@ -8,7 +8,7 @@ import numpy as np
 
 from containers import Container, arguments, leaves
 from containers import keys as key_patterns
-from containers.keys import Patterns
+from containers.keys import INFO, PRESENT, Patterns
 
 _VERSION = 1
 _ENDS = {"min_max": ("min", "max"), "quantile": ("q01", "q99")}
@@ -51,19 +51,21 @@ class Normalizer:
                 stacklevel=2,
             )
 
-    def __call__(self, item: Mapping[str, Any], rng: Any = None) -> Container:
+    def __call__(
+        self, item: Mapping[str, Any], rng: Any = None, window_info: Any = None
+    ) -> Container:
         """All its keys, as float32. It is a transform, for workers or for the device."""
         item = Container(item)
+        masks = Container({INFO: window_info}) if window_info else item
         for key in self._scales:
             if key not in item:
                 raise ValueError(f"the data has no {key!r}; choose among the statistics with keys=")
             values, centre, spread = self._operands(item[key], key)
             values = (values - centre) / spread
-            item[key] = (
-                values
-                if leaves.dtype_of(values) == np.float32
-                else leaves.astype(values, np.float32)
-            )
+            if PRESENT + key in masks:  # the zeros of an absent key could lie far out of range
+                values = _zero_unless(masks[PRESENT + key], values)
+            is_narrow = leaves.dtype_of(values) == np.float32
+            item[key] = values if is_narrow else leaves.astype(values, np.float32)
         return item
 
     def inverse(self, data: Any, key: str | None = None) -> Any:
@@ -113,6 +115,15 @@ class Normalizer:
     def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
         (normalizer := cls({})).load_state_dict(state)
         return normalizer
+
+
+def _zero_unless(mask: Any, values: Any) -> Any:
+    if tuple(values.shape[: mask.ndim]) != tuple(mask.shape):
+        return values  # an earlier transform changed the axes that the mask describes
+    if leaves.is_tensor(values) and not leaves.is_tensor(mask):
+        mask = leaves.like(mask, values, bool)
+    mask = mask.reshape((*mask.shape, *[1] * (values.ndim - mask.ndim)))
+    return leaves.library(values).where(mask, values, 0)
 
 
 def _centre_and_spread(

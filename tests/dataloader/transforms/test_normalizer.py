@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from containers.formats.memory import MemoryStore
-from dataloader import SeqDataLoader, compute_statistics
+from dataloader import Mixture, SeqDataLoader, compute_statistics
 from dataloader.transforms import Normalizer
 
 ACTION = np.random.default_rng(0).normal([5, -300], [0.1, 40], (1000, 2)).astype(np.float32)
@@ -72,3 +72,14 @@ def test_data_that_does_not_fit_is_refused():
         fitted()({"state": ACTION})
     with pytest.raises(ValueError, match="lack 'q01'"):
         Normalizer({"action": {"mean": 0}}, "quantile")
+
+
+@pytest.mark.parametrize("place", ["transform", "device_transform", None])
+def test_a_key_that_a_source_lacks_stays_zero(place):
+    mixture = Mixture([MemoryStore({"action": ACTION[:9]}), MemoryStore({"other": ACTION[:9]})])
+    options = {place: fitted()} if place else {}
+    with SeqDataLoader(mixture, 16, 2, device="cpu", num_workers=0, **options) as loader:
+        [batch] = loader
+    action = (batch if place else fitted()(batch)).action
+    is_first = batch.window_info.source == 0
+    assert action[is_first].all() and not action[~is_first].any()

@@ -208,3 +208,30 @@ def test_resizing_invents_no_depths():
 def test_what_would_go_wrong_is_refused(transform, item, message):
     with pytest.raises((ValueError, KeyError, TypeError), match=message):
         transform(item, rng())
+
+
+def test_float_colour_needs_its_range():
+    given = {"img": np.full((2, 8, 8, 3), 51, np.float32), "rgb": np.full((2, 8, 8, 3), 51, "u1")}
+    with pytest.raises(ValueError, match="'img' is float32 already.*float_max=255"):
+        ToFloat()(given)
+    result = ToFloat(float_max=255)(given)
+    assert (result.img == np.float32(0.2)).all() and (result.rgb == result.img).all()
+
+
+def test_depth_is_never_scaled_like_colour_nor_its_mask_like_depth():
+    given = scene(1).left.merge({"depth_valid": np.ones((1, HEIGHT, WIDTH), bool)})
+    with pytest.raises(ValueError, match="give ToFloat a depth_scale"):
+        ToFloat(keys=["rgb", "depth"])(given)
+    assert ToFloat(depth_scale=0.001)(given).depth_valid.dtype == bool
+
+
+def test_pictures_stay_pictures_as_floats():
+    channels = {"rgb": 3, "cam_ir": 1, "rgba": 4, "opposite": 3, "viewpoint": 3}
+    given = {k: np.ones((1, 9 + n, 20, c), np.uint8) for n, (k, c) in enumerate(channels.items())}
+    result = Compose([ToFloat(), Resize(8), ChannelsFirst()])(given)
+    assert all(result[key].shape == (1, count, 8, 8) for key, count in channels.items())
+
+
+def test_depth_does_not_move_without_colour_whose_channels_are_first():
+    with pytest.raises(ValueError, match="RandomFlip needs channels last, but 'left/rgb'"):
+        Compose([ChannelsFirst(), RandomFlip()])(scene(2), rng())
