@@ -1,18 +1,20 @@
 """What to read: a part of one store, a seeded split of it, or a mixture of several."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from containers import SequenceIndexMap, Store, arguments, open_store
+from containers.errors import add_context
 from containers.formats.user import as_format_store
 from containers.formats.views.loaded import Loaded
-from containers.formats.views.selection import choose
+from containers.formats.views.selection import choose, renamed
 from containers.index_map import Skips
-from containers.keys import Patterns
+from containers.keys import OTHERS, Patterns, match, matching
 from containers.store import FormatStore
 from dataloader.graph.hashing import mix
 from dataloader.graph.sources import StoreSource
@@ -44,7 +46,64 @@ class Mixture:
                 )
 
 
+def choices_by_source(mixture: Mixture, **common: Any) -> list[dict[str, Any]]:
+    """Arguments for `store_source`. A key must pass both its source's patterns and the common."""
+    if common["sequences"] is not None or common["skip"] is not None:
+        raise ValueError("sequences and skip concern one source; give them in its mapping")
+    if common["rename"] is not None:
+        raise ValueError("rename concerns one source; give it in its mapping")
+    listed: list[dict[str, Any]] = [
+        dict(each) if isinstance(each, Mapping) else {"source": each} for each in mixture.sources
+    ]
+    for number, own in enumerate(listed):
+        with naming_source(number):
+            own["source"] = store = renamed(opened(own["source"]), own.pop("rename", None))
+            for name in ("keys", "exclude"):
+                own[name] = None if own.get(name) is None else store.match(own[name], name)
+    names = [list(own["source"].fields()) for own in listed]
+    shares = shared_out({name: common[name] for name in ("keys", "exclude")}, names)
+    for own, share in zip(listed, shares, strict=True):
+        if "keys" in share:
+            wanted = own["source"].match(share["keys"], "keys")
+            own["keys"] = [key for key in wanted if own["keys"] is None or key in own["keys"]]
+        own["exclude"] = [*(own["exclude"] or ()), *share.get("exclude", ())]
+        if own.get("sequences") is None and own.get("split") is None:
+            own["split"] = common["split"]
+    return listed
+
+
+@contextmanager
+def naming_source(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, IndexError) as error:
+        add_context(error, f"source {number} of the mixture")
+        raise
+
+
+def shared_out(options: dict[str, Any], names: list[list[str]]) -> list[dict[str, Any]]:
+    """For each source, the options with only those of their patterns that match there."""
+    everything, shares = list(dict.fromkeys(key for own in names for key in own)), []
+    options = {n: [v] if isinstance(v, str) else v for n, v in options.items() if v is not None}
+    for name, patterns in options.items():
+        match([each for each in patterns if each != OTHERS], everything, name)
+    for own in names:
+        shares.append(
+            {name: matching_patterns(patterns, own) for name, patterns in options.items()}
+        )
+    return shares
+
+
+def matching_patterns(patterns: Any, chains: Collection[str]) -> Any:
+    kept = [each for each in patterns if each == OTHERS or matching(each, chains)]
+    return (
+        {pattern: patterns[pattern] for pattern in kept} if isinstance(patterns, Mapping) else kept
+    )
+
+
 def opened(source: Any) -> FormatStore:
+    if isinstance(source, Mixture):
+        raise TypeError("this takes one path or store, not a Mixture; give its sources one by one")
     return as_format_store(open_store(source) if isinstance(source, str | os.PathLike) else source)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from containers import SequenceIndexMap, arguments
@@ -14,13 +14,20 @@ from containers.schema import Arrays, allocate, byte_size
 from containers.store import FormatStore
 from containers.tools.statistics import Tally
 from dataloader.pieces import in_order
-from dataloader.sources import Source, chosen_sequences, opened
+from dataloader.sources import (
+    Mixture,
+    Source,
+    choices_by_source,
+    chosen_sequences,
+    naming_source,
+    opened,
+)
 
 _PIECE_BYTES = 4 << 20
 
 
 def compute_statistics(
-    source: Source,
+    source: Source | Mixture,
     keys: Patterns | None = None,
     *,
     exclude: Patterns | None = None,
@@ -34,10 +41,48 @@ def compute_statistics(
 ) -> dict[str, Arrays]:
     """For each key: mean, std, min, max, quantiles such as q01, and count. See docs/sampling.md."""
     patterns = None if keys is None else [keys] if isinstance(keys, str) else list(keys)
-    store = choose(opened(source), patterns, exclude, rename)
-    shapes = _shapes(store, arguments.flag("images", images), patterns or [])
     levels = [arguments.between("a quantile", each, 0, 1) for each in quantiles]
-    index = SequenceIndexMap(store.lengths, chosen_sequences(store, sequences, split), skip)
+    images = arguments.flag("images", images)
+    common: dict[str, Any] = {"keys": patterns, "exclude": exclude, "rename": rename}
+    common |= {"sequences": sequences, "split": split, "skip": skip}
+    totals: dict[str, Tally] = {}
+    shapes: dict[str, tuple[int, ...]] = {}
+
+    def measure(own: Mapping[str, Any]) -> None:
+        store = choose(opened(own["source"]), own["keys"], own["exclude"], own.get("rename"))
+        chosen = chosen_sequences(store, own.get("sequences"), own.get("split"))
+        index = SequenceIndexMap(store.lengths, chosen, own.get("skip"))
+        found = _shapes(store, images, patterns or [])
+        for key, shape in found.items():
+            if shapes.setdefault(key, shape) != shape:
+                raise ValueError(
+                    f"{key!r} is {list(shape)} here, but {list(shapes[key])} in an earlier source; "
+                    "rename one"
+                )
+        for part in _tallies(store, index, found, bool(levels), num_workers):
+            totals.update({k: totals[k].plus(part[k]) if k in totals else part[k] for k in part})
+
+    if isinstance(source, Mixture):
+        for number, own in enumerate(choices_by_source(source, **common)):
+            if own["keys"] != []:  # a source may lack all of them
+                with naming_source(number):
+                    measure(own)
+    else:
+        measure(common | {"source": source})
+    if not totals:
+        raise ValueError("no source of the mixture keeps any of these keys")
+    if spoilt := [key for key, total in totals.items() if (total.count < total.rows).any()]:
+        warnings.warn(f"NaN or infinite values of {', '.join(spoilt)} were left out", stacklevel=2)
+    return {key: total.result(levels, shapes[key]) for key, total in totals.items()}
+
+
+def _tallies(
+    store: FormatStore,
+    index: SequenceIndexMap,
+    shapes: dict[str, tuple[int, ...]],
+    with_tables: bool,
+    num_workers: int | None,
+) -> Iterator[dict[str, Tally]]:
     if not len(index):
         raise ValueError("sequences and skip leave no frames")
     fields = {key: store.schema[key] for key in store.choose(list(shapes), None)}
@@ -46,23 +91,19 @@ def compute_statistics(
         store.read_into(index.frames(positions), out := allocate(fields, len(positions)))
         present = {key: out[key][out.get(PRESENT + key, slice(None))] for key in shapes}
         rows = {key: present[key].reshape(-1, math.prod(shapes[key])) for key in shapes}
-        return {key: Tally.of(rows[key], with_tables=bool(levels)) for key in shapes}
+        return {key: Tally.of(rows[key], with_tables) for key in shapes}
 
     step = _PIECE_BYTES // sum(map(byte_size, fields.values())) + 1
     pieces = [range(at, min(at + step, len(index))) for at in range(0, len(index), step)]
-    totals: dict[str, Tally] = {}
-    for part in in_order(tally, pieces, "Measuring", "frames", num_workers):
-        totals = {key: totals[key].plus(part[key]) for key in totals} or part
-    if spoilt := [key for key, total in totals.items() if (total.count < total.rows).any()]:
-        warnings.warn(f"NaN or infinite values of {', '.join(spoilt)} were left out", stacklevel=2)
-    return {key: total.result(levels, shapes[key]) for key, total in totals.items()}
+    return in_order(tally, pieces, "Measuring", "frames", num_workers)
 
 
 def _shapes(store: FormatStore, images: bool, named: list[str]) -> dict[str, tuple[int, ...]]:
     """The keys to measure, and the shape of their figures. Pictures have them by channel."""
     pictures, shapes = kinds.pictures(store.schema), {}
     for key, field in store.schema.items():
-        is_wanted = images or key in named or key not in pictures
+        is_picture = key in pictures or kinds.is_channels_first(key, field)
+        is_wanted = images or key in named or not is_picture
         if (
             is_wanted
             and field.dtype.kind in "biuf"

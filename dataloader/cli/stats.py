@@ -17,6 +17,8 @@ def _sequences(_: click.Context, __: click.Parameter, text: str | None) -> list[
         )
     except ValueError:
         raise click.BadParameter("expected a list such as 0-9,12") from None
+    if any(ends[0] > ends[-1] for ends in ranges):
+        raise click.BadParameter("a range must go upwards, as in 0-9")
     return [n for ends in ranges for n in range(ends[0], ends[-1] + 1)] if text else None
 
 

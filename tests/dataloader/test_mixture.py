@@ -139,3 +139,21 @@ def test_options_of_one_source_are_refused_for_all():
         SeqDataLoader(two_robots(), 2, sequences=[0])
     with pytest.raises(ValueError, match="has 'source' and any of"):
         Mixture([{"source": CodedStore(), "weight": 1}])
+
+
+@pytest.mark.parametrize(
+    ("own", "common"),
+    [
+        ({"exclude": ["obs", "task"]}, {"exclude": "action"}),
+        ({"keys": ["id", "action"]}, {"keys": ["id", "obs"]}),
+    ],
+)
+def test_a_key_must_pass_its_sources_patterns_and_the_loaders(own, common):
+    mixture = Mixture([{"source": CodedStore()} | own])
+    with SeqDataLoader(mixture, 2, num_workers=0, **common) as loader:
+        assert set(next(iter(loader))) == {"id", "window_info"}
+
+
+def test_an_error_names_its_source():
+    with pytest.raises(ValueError, match=r"frame rate.*source 1 of the mixture"):
+        SeqDataLoader(two_robots(), 2, seconds={"other": [0]})

@@ -143,11 +143,12 @@ def test_rename_comes_before_the_other_patterns():
         ({"fill": {"actoin": 0}}, "Did you mean 'action'"),
         ({"rename": {"actoin": "a"}}, "Did you mean 'action'"),
         ({"rename": {"id": "action"}}, "gives both"),
+        ({"rename": {"id": None}}, "must be text"),
         ({"split": "train", "sequences": [0]}, "not both"),
     ],
 )
 def test_bad_sampling_is_named(options, message):
-    with pytest.raises((ValueError, KeyError), match=message):
+    with pytest.raises((ValueError, KeyError, TypeError), match=message):
         epoch(timed(), **options)
 
 

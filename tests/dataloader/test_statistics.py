@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from containers.formats.memory import MemoryStore
-from dataloader import compute_statistics, statistics
+from dataloader import Mixture, compute_statistics, statistics
 from tests.support import CodedStore, command
 
 LEVELS = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
@@ -65,3 +65,23 @@ def test_the_command_prints_a_table_or_json(data):
     refused = command("stats", data, "--keys", "task")
     assert refused.exit_code == 1 and "has no statistics" in refused.stderr
     assert command("stats", data, "--sequences", "first").exit_code == 2
+    assert command("stats", data, "--sequences", "0,3-1").exit_code == 2
+
+
+def test_a_mixture_pools_each_key_over_the_sources_that_have_it():
+    values = np.random.default_rng(0).random((30, 2))
+    second = MemoryStore({"actions": values[10:]}, [15, 5])
+    sources = [
+        MemoryStore({"action": values[:10]}),
+        {"source": second, "rename": {"actions": "action"}, "sequences": [0]},
+        MemoryStore({"other": values}),
+    ]
+    assert_describes(compute_statistics(Mixture(sources), "action")["action"], values[:25])
+    assert_describes(compute_statistics(Mixture(sources))["other"], values)
+    with pytest.raises(ValueError, match=r"'action' is \[\] here.*source 3"):
+        compute_statistics(Mixture([*sources, MemoryStore({"action": values[:, 0]})]))
+
+
+def test_pictures_stored_channels_first_are_not_measured_unasked():
+    store = MemoryStore({"rgb": np.ones((2, 3, 16, 16), np.uint8), "action": np.ones(2)})
+    assert set(compute_statistics(store)) == {"action"}

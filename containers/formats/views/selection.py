@@ -48,6 +48,9 @@ def renamed(store: FormatStore, rename: Mapping[str, str] | None) -> FormatStore
     """`rename` maps key chains, or their beginnings, to new ones."""
     if not (renames := arguments.text_mapping("rename", rename)):
         return store
+    for old, new in renames.items():
+        if not isinstance(new, str):
+            raise TypeError(f"rename[{old!r}] must be text, got {new!r}; exclude= leaves keys out")
     chains = [*store.schema, *store.partial]
     for old in renames.keys() - {prefix for key in chains for prefix in keys.prefixes(key)}:
         raise keys.unknown_key(old, chains, "rename")
