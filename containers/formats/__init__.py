@@ -24,7 +24,7 @@ _FORMATS = {
     "video": "video:VideoStore",
     "lerobot": "lerobot.store:LeRobotStore",
     "hdf5": "hdf5.store:Hdf5Store",
-    "zarr": "zarr:ZarrStore",
+    "zarr": "zarr.store:ZarrStore",
 }
 
 
@@ -96,4 +96,6 @@ def local_path(path: str | os.PathLike[str]) -> Path:
         raise TypeError(f"path must be text or a Path, got {path!r:.80}")
     if _is_url(path):
         raise ValueError("a URL can only be read: write to a local folder, and upload that")
-    return Path(path).expanduser().resolve()
+    given = Path(path).expanduser()
+    # A link to a file keeps its name: caches of downloads link to blobs without an extension.
+    return given.parent.resolve() / given.name if given.is_file() else given.resolve()

@@ -1,0 +1,128 @@
+"""The files of a zarr folder or zip, and access to its arrays."""
+
+import json
+import os
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from containers.errors import DataError, import_extra
+from containers.formats import paths
+from containers.formats.recent import Memory
+
+ENDS = "meta/episode_ends"
+
+_METADATA = (".zarray", "zarr.json")  # of formats 2 and 3
+_CHUNK_NAME = re.compile(r"(c[./]|)(\d+)((?:[./]\d+)*)")
+
+
+@cache
+def _zarr() -> Any:
+    zarr = import_extra("zarr", "zarr", "this data set")
+    import imagecodecs.numcodecs
+
+    imagecodecs.numcodecs.register_codecs(verbose=False)  # UMI's JPEG XL, among others
+    return zarr
+
+
+class Listing(NamedTuple):
+    """The files of one array."""
+
+    metadata: list[str]
+    counts: Counter[int]  # of chunks, by their first coordinate
+    templates: set[str]  # the chunks' names, with "{}" for that coordinate
+
+
+class Archive:
+    def __init__(self, path: Path) -> None:
+        self.path, self.memory, self._is_zip = path, Memory(), not path.is_dir()
+        self._prefix = ""  # the folder at the top of a zip
+
+    def survey(self) -> dict[str, Listing]:
+        """Each array by name."""
+        files = self._zipped() if self._is_zip else self._walked()
+        parts = (file.rpartition("/") for file in files)
+        described = [(folder, base) for folder, _, base in parts if base in _METADATA]
+        groups = {"", *(folder.rpartition("/")[0] for folder, _ in described)}
+        arrays: dict[str, Listing] = {}
+        for folder, base in sorted(described, key=lambda each: paths.natural(each[0])):
+            if folder not in groups:
+                arrays.setdefault(folder, Listing([], Counter(), set())).metadata.append(base)
+        for file in files:
+            folders = (file[: cut.start()] for cut in re.finditer("/", file))
+            owner = next((folder for folder in folders if folder in arrays), None)
+            if owner and (chunk := _CHUNK_NAME.fullmatch(file[len(owner) + 1 :])):
+                arrays[owner].counts[int(chunk[2])] += 1
+                arrays[owner].templates.add(chunk[1] + "{}" + chunk[3])
+        return arrays
+
+    def _zipped(self) -> list[str]:
+        try:
+            with zipfile.ZipFile(self.path) as archive:  # a rewritten file is listed twice
+                names = sorted({n for n in archive.namelist() if not n.startswith("__MACOSX")})
+        except zipfile.BadZipFile as error:
+            raise DataError(f"{self.path} is truncated or no zip file ({error})") from None
+        tops = {name.partition(f"{ENDS}/")[0] for name in names if f"{ENDS}/" in name} or {""}
+        if len(tops) > 1:
+            raise DataError(f"{self.path} holds several data sets: {paths.some(sorted(tops))}")
+        [self._prefix] = tops
+        return [name.removeprefix(self._prefix) for name in names if name.startswith(self._prefix)]
+
+    def _walked(self) -> list[str]:
+        found = []
+        for folder, _, names in paths.walk(self.path):
+            is_array = (self.path / folder / ".zarray").exists()  # hidden, so not among the names
+            found += [folder + name for name in [*names, *[".zarray"] * is_array]]
+        return found
+
+    @contextmanager
+    def _naming(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, ImportError | MemoryError) or getattr(error, "errno", None):
+                raise
+            raise DataError(f"cannot read {self.path}/{name}: {error}") from error
+
+    def last_codec(self, name: str, listing: Listing) -> str | None:
+        """Refuses pickles. It must come before `use`, as merely opening an array may load one."""
+        with self._naming(name):
+            for base in listing.metadata:
+                if self._is_zip:
+                    with zipfile.ZipFile(self.path) as archive:
+                        described = json.loads(archive.read(f"{self._prefix}{name}/{base}"))
+                else:
+                    described = json.loads((self.path / name / base).read_bytes())
+                if "pickle" in json.dumps(described | {"attributes": None}).lower():
+                    raise ValueError("it holds pickles, which are never loaded")
+            [*_, last] = described.get("codecs") or [described.get("compressor") or {}]
+            return last.get("id") or last.get("name")
+
+    def check_blosc(self, name: str, chunks: list[str]) -> None:
+        """Blosc trusts its header, and would decode whatever lies behind a truncated chunk."""
+        for chunk in () if self._is_zip else chunks:  # a zip has checksums
+            with suppress(FileNotFoundError), open(self.path / name / chunk, "rb", 0) as file:
+                header = file.read(16)
+                if os.fstat(file.fileno()).st_size < max(int.from_bytes(header[12:], "little"), 16):
+                    raise DataError(f"{file.name} is truncated")
+
+    def use(self, name: str, fn: Callable[[Any], Any]) -> Any:
+        """`fn` of the array of that name."""
+
+        def open_store() -> tuple[Any, dict[str, Any]]:
+            storage = _zarr().storage
+            return storage.ZipStore(self.path, mode="r") if self._is_zip else str(self.path), {}
+
+        def use(opened: tuple[Any, dict[str, Any]]) -> Any:
+            store, arrays = opened
+            if name not in arrays:
+                arrays[name] = _zarr().open_array(store, path=self._prefix + name, mode="r")
+            return fn(arrays[name])
+
+        with self._naming(name):
+            return self.memory.using("store", open_store, use)

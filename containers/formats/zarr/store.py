@@ -1,0 +1,112 @@
+"""The store over a replay buffer."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from containers.errors import DataError
+from containers.formats import paths
+from containers.formats.tracks import Findings, Track, TrackStore, read_chunked
+from containers.formats.zarr.archive import ENDS, Archive, Listing
+from containers.schema import Field
+from containers.store import REMEDY
+
+
+class _Array:
+    """Read a chunk at a time."""
+
+    def __init__(self, archive: Archive, name: str, listing: Listing) -> None:
+        self.archive, self.name = archive, name
+        is_blosc = archive.last_codec(name, listing) == "blosc"
+        self._blosc_files = sorted(listing.templates) if is_blosc else []
+        self.shape, self.dtype, self.chunks, self._per_file = archive.use(
+            name, lambda a: (a.shape, a.dtype, a.chunks, getattr(a, "shards", None) or a.chunks)
+        )
+
+    def chunk(self, first: int) -> np.ndarray:
+        step = self.chunks[0]
+
+        def read(array: Any) -> np.ndarray:
+            if array.fill_value is not None or hasattr(array, "metadata"):
+                return array[first : first + step]
+            # Without a fill value, zarr 2 leaves the place of an absent chunk uninitialised.
+            out = np.zeros((min(step, self.shape[0] - first), *self.shape[1:]), self.dtype)
+            return array.get_basic_selection(slice(first, first + step), out=out)
+
+        files = [template.format(first // step) for template in self._blosc_files]
+        self.archive.check_blosc(self.name, files)
+        return self.archive.use(self.name, read)
+
+    def absent_rows(self, listing: Listing, total: int) -> list[str]:
+        """Where, among the first `total`, a chunk has no file."""
+        step, sides = self._per_file[0], zip(self.shape[1:], self._per_file[1:], strict=True)
+        across = math.prod(-(-side // max(part, 1)) for side, part in sides)
+        absent = [n for n in range(-(-total // step)) if listing.counts[n] < across]
+        runs = np.split(absent, np.flatnonzero(np.diff(absent) > 1) + 1) if absent else []
+        return [f"{run[0] * step:,} to {min((run[-1] + 1) * step, total) - 1:,}" for run in runs]
+
+
+class _Key(Track):
+    def __init__(self, array: _Array, ends: np.ndarray) -> None:
+        name, shape = array.name, array.shape
+        if not shape or shape[0] < ends[-1]:
+            raise DataError(f"{name} is {list(shape)}, short of the {ends[-1]:,} frames")
+        if array.dtype.kind not in "biufcUT":
+            raise DataError(f"{name} holds {array.dtype}, not numbers or text")
+        self._array, self._starts, self.field = array, np.r_[0, ends], Field(shape[1:], array.dtype)
+
+    def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
+        read_chunked(self._starts[sequence] + frames, out, rows, self._array.chunks[0], self._chunk)
+
+    def _chunk(self, first: int) -> np.ndarray:
+        array, step = self._array, self._array.chunks[0]
+        try:
+            if step == 1:
+                return array.chunk(first)
+            return array.archive.memory.chunk((array.name, first), lambda: array.chunk(first))
+        except DataError as error:
+            raise DataError(f"{error}, in chunk {first // step}. {REMEDY}") from error
+
+    def file(self, sequence: int, frame: int) -> str:
+        return str(self._array.archive.path)
+
+
+class ZarrStore(TrackStore):
+    def __init__(self, path: Path) -> None:
+        archive, findings = Archive(path), Findings([], [])
+        listings, tracks = archive.survey(), {}
+        ends = _episode_ends(archive, listings)
+        for name in (name for name in listings if name.startswith("data/")):
+            try:
+                array = _Array(archive, name, listings[name])
+                tracks[name.removeprefix("data/")] = _Key(array, ends)
+            except DataError as error:
+                findings.lacks.append(f"{error}, so it is left out")
+                continue
+            if absent := array.absent_rows(listings[name], int(ends[-1])):
+                findings.lacks.append(
+                    f"{name} lacks chunks, so frames {paths.some(absent)} read as its fill value"
+                )
+            if surplus := array.shape[0] - ends[-1]:
+                findings.ignored.append(f"{name} has {surplus:,} rows past the last episode")
+        super().__init__(f"zarr at {path}", np.diff(ends, prepend=0).tolist(), tracks, findings)
+
+
+def _episode_ends(archive: Archive, listings: dict[str, Listing]) -> np.ndarray:
+    if ENDS not in listings:
+        raise DataError(
+            f"{archive.path} has no {ENDS}, so it is no diffusion_policy replay buffer. Its "
+            f"arrays: {paths.some(listings, 6) or 'none'}"
+        )
+    array, place = _Array(archive, ENDS, listings[ENDS]), f"{archive.path}/{ENDS}"
+    if len(array.shape) != 1 or not array.shape[0] or array.dtype.kind not in "iu":
+        raise DataError(f"{place} must list frame counts, but is {array.dtype}{list(array.shape)}")
+    [count], [step] = array.shape, array.chunks
+    if absent := array.absent_rows(listings[ENDS], count):  # zeros would join episodes
+        raise DataError(f"{place} lacks the chunks of episodes {paths.some(absent)}")
+    ends = np.concatenate([array.chunk(first) for first in range(0, count, step)]).astype(np.int64)
+    if (np.diff(ends, prepend=0) < 0).any():
+        raise DataError(f"{place} must list rising frame counts, but is {ends!r:.80}")
+    return ends

@@ -1,0 +1,216 @@
+import json
+import pickle
+import shutil
+import sys
+
+import imagecodecs
+import numpy as np
+import pytest
+
+from containers import open_store
+from containers.errors import DataError
+from containers.formats.zarr import archive
+from dataloader import SeqDataLoader
+from tests.containers.formats.readings import (
+    RED,
+    assert_holds,
+    assert_workers_agree,
+    is_red,
+    opened,
+    stacked,
+)
+from tests.support import anchors
+
+zarr = pytest.importorskip("zarr")
+numcodecs = pytest.importorskip("numcodecs")
+
+LENGTHS = (3, 12, 5)
+IS_ZARR_3 = not zarr.__version__.startswith("2.")
+
+
+def put(root, name, values, chunks, compressor=None, **options):
+    options |= {"compressor": compressor or numcodecs.Blosc(), "write_empty_chunks": True}
+    if IS_ZARR_3:
+        options |= {"zarr_format": 2, "config": {"write_empty_chunks": True}}
+        del options["write_empty_chunks"]
+    array = zarr.create(
+        values.shape, chunks=chunks, dtype=values.dtype, store=str(root), path=name, **options
+    )
+    array[...] = values
+
+
+def describe(folder, **changes):
+    path = folder / ".zarray"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def buffer(root, lengths=LENGTHS):
+    """Chunks cross the ends of episodes, and split the pictures."""
+    images = stacked(lengths)
+    expected = {
+        "img": images.astype(np.float32) / 255,
+        "cameras/wrist": stacked(lengths, 1),
+        "action": images[:, 0, 0, :2].astype(np.int32),
+    }
+    put(root, "meta/episode_ends", np.cumsum(lengths), (2,))
+    put(root, "data/img", expected["img"], (8, 4, 12, 3))
+    put(root, "data/cameras/wrist", expected["cameras/wrist"], (1, 8, 12, 3))
+    put(root, "data/action", expected["action"], (7, 2), dimension_separator="/")
+    return expected
+
+
+def zipped(root, with_top=False):
+    inside = (root.parent, root.name) if with_top else (root,)
+    return shutil.make_archive(str(root), "zip", *inside)
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "replay.zarr"
+
+
+def test_pusht_equals_zarr(specimens):
+    group = zarr.open(str(specimens / "zarr-pusht/pusht_cchi_v7_replay.zarr"), mode="r")
+    store = opened(specimens / "zarr-pusht", "data/img lacks chunks, so frames 1,288 to 25,649")
+    assert store.lengths.cumsum().tolist() == group["meta/episode_ends"][:].tolist()
+    assert sorted(store.schema) == sorted(group["data"])
+    for key in store.schema:
+        values = group["data"][key][: 1400 if key == "img" else None]
+        for frames in (np.arange(len(values)), np.random.default_rng(0).permutation(1400)[:200]):
+            assert np.array_equal(store.read(frames, key)[key], values[frames])
+
+
+@pytest.mark.parametrize("form", ["folder", "zip", "zip of the folder"])
+def test_a_replay_buffer_is_read(root, form):
+    expected = buffer(root)
+    path = root if form == "folder" else zipped(root, with_top=form != "zip")
+    assert_holds(opened(path), LENGTHS, expected)
+
+
+@pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
+def test_format_3_with_shards_is_read(root):
+    group, images = zarr.open_group(root, mode="w"), stacked(LENGTHS) + 1
+    group.create_array("meta/episode_ends", data=np.cumsum(LENGTHS))
+    group.create_array("data/img", data=images, chunks=(2, 8, 12, 3), shards=(8, 8, 12, 3))
+    group["data/img"].attrs["task"] = "fetch the pickle jar"
+    assert_holds(opened(root), LENGTHS, {"img": images})
+    shutil.rmtree(root / "data/img/c/1")
+    opened(root, "frames 8 to 15")
+
+
+def test_jpeg_xl_as_umi_writes_it_stays_red(root):
+    put(root, "meta/episode_ends", np.array([2]), (1,))
+    put(root, "data/camera0_rgb", np.stack([RED, RED[..., ::-1]]), (1, 16, 16, 3))
+    unset = "effort distance lossless decodingspeed photometric planar usecontainer index"
+    codec = dict.fromkeys([*unset.split(), "keeporientation"]) | {"level": 99, "numthreads": 1}
+    describe(root / "data/camera0_rgb", compressor=codec | {"id": "imagecodecs_jpegxl"})
+    for frame, picture in enumerate([RED, RED[..., ::-1].copy()]):
+        data = imagecodecs.jpegxl_encode(picture, lossless=True)
+        (root / f"data/camera0_rgb/{frame}.0.0.0").write_bytes(data)
+    red, blue = opened(zipped(root)).read([0, 1]).camera0_rgb
+    assert is_red(red) and is_red(blue[..., ::-1])
+
+
+def test_a_chunk_is_decoded_once(root, monkeypatch):
+    expected = buffer(root)["img"]
+    store, decoded, decode = opened(root), [], numcodecs.Blosc.decode
+    monkeypatch.setattr(numcodecs.Blosc, "decode", lambda *a: decoded.append(1) or decode(*a))
+    for frame in np.random.default_rng(0).permutation(20):
+        assert (store.read([frame], "img").img == expected[frame]).all()
+    assert len(decoded) == len(list(root.glob("data/img/[0-9]*"))) == 6
+
+
+@pytest.mark.parametrize("fill", [0, None])
+def test_absent_chunks_read_as_zeros_with_a_warning(root, fill):
+    expected = buffer(root)
+    describe(root / "data/img", fill_value=fill)
+    (root / "data/img/1.1.0.0").unlink()
+    expected["img"][8:16, 4:] = 0
+    assert_holds(opened(root, "data/img lacks chunks, so frames 8 to 15"), LENGTHS, expected)
+
+
+def test_an_empty_episode_keeps_its_place(root):
+    expected = buffer(root, (2, 0, 3))
+    assert_holds(store := opened(root), (2, 0, 3), expected)
+    with SeqDataLoader(store, 8, window_size=2, shuffle=False, num_workers=0) as loader:
+        assert anchors(loader) == [(0, 0), (2, 0), (2, 1)]
+
+
+def test_arrays_of_other_lengths_are_named(root):
+    expected = buffer(root)
+    put(root, "data/short", np.arange(19), (8,))
+    put(root, "data/long", np.arange(22), (8,))
+    store = opened(root, ["data/short is [19]", "data/long has 2 rows past"])
+    assert_holds(store, LENGTHS, expected | {"long": np.arange(20)})
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+@pytest.mark.parametrize("name", ["data/action", "meta/episode_ends"])
+@pytest.mark.parametrize("role", ["compressor", "filters"])
+def test_pickles_are_never_loaded(root, name, role):
+    buffer(root)
+    codec = {"id": "pickle", "protocol": 4}
+    describe(root / name, **{"compressor": None, role: [codec] if role == "filters" else codec})
+    for chunk in (root / name).rglob("0"):
+        if chunk.is_file():
+            chunk.write_bytes(pickle.dumps(Trap(root / "sprung")))
+    if name == "data/action":
+        assert "action" not in opened(root, "data/action: it holds pickles").read([0])
+    else:
+        with pytest.raises(DataError, match="episode_ends: it holds pickles"):
+            open_store(root)
+    assert not (root / "sprung").exists()
+
+
+@pytest.mark.parametrize("compressor", ["Blosc", "Zstd"])
+def test_a_truncated_chunk_is_named_and_harms_no_other(root, compressor):
+    buffer(root)
+    noise = np.random.default_rng(0).integers(0, 256, (20, 500), np.uint8)  # Blosc just copies it
+    put(root, "data/noise", noise, (8, 500), getattr(numcodecs, compressor)())
+    path = root / "data/noise/1.0"
+    path.write_bytes(path.read_bytes()[:-100])
+    store = opened(root)
+    with pytest.raises(DataError, match=r"replay.zarr/data/noise.* in chunk 1"):
+        store.read([8])
+    assert (store.read([7, 16]).noise == noise[[7, 16]]).all()
+
+
+def test_unsound_episode_ends_are_refused(root):
+    buffer(root)
+    (root / "meta/episode_ends/0").unlink()
+    with pytest.raises(DataError, match="episode_ends lacks the chunks of episodes 0 to 1"):
+        open_store(root)
+    put(root, "meta/episode_ends", np.array(LENGTHS), (2,), overwrite=True)
+    with pytest.raises(DataError, match="must list rising frame counts"):
+        open_store(root)
+    shutil.rmtree(root / "meta")
+    with pytest.raises(DataError, match="has no meta/episode_ends.* data/action"):
+        open_store(root)
+
+
+def test_a_truncated_zip_is_named(root):
+    buffer(root)
+    with open(path := zipped(root), "r+b") as file:
+        file.truncate(1000)
+    with pytest.raises(DataError, match="replay.zarr.zip is truncated"):
+        open_store(path)
+
+
+def test_the_missing_extra_is_named(root, monkeypatch):
+    buffer(root)
+    archive._zarr.cache_clear()
+    monkeypatch.setitem(sys.modules, "zarr", None)
+    with pytest.raises(ImportError, match=r"framefeed\[zarr\]"):
+        open_store(root)
+
+
+def test_workers_give_the_same_bytes(root):
+    buffer(root)
+    assert_workers_agree(opened(zipped(root)))
