@@ -12,11 +12,20 @@ import numpy as np
 
 from containers.codecs import image
 from containers.errors import DataError
-from containers.formats.paths import natural
+from containers.formats.paths import natural, some
+from containers.formats.tracks import Findings
 from containers.schema import TEXT, Field
 
 with suppress(ImportError):
     import hdf5plugin  # noqa: F401  (adds filters such as Blosc, if it is installed)
+
+
+_EPISODE = re.compile(
+    r"(.*[_-])?(demo|demonstration|traj|trajectory|episode|ep|rollout|seq|sequence|run|trial)"
+    r"[_-]?\d+",
+    re.IGNORECASE,
+)
+_DEEPEST = 16  # links may run in circles
 
 
 class Leaf(NamedTuple):
@@ -36,6 +45,7 @@ class Contents(NamedTuple):
     episodes: list[Episode]
     splits: dict[str, set[str]]  # groups by name
     fps: float | None
+    findings: Findings
 
 
 @contextmanager
@@ -52,44 +62,56 @@ def as_data_errors(place: str) -> Iterator[None]:
 
 def look(path: str) -> Contents:
     with as_data_errors(path), h5py.File(path, "r") as file:
-        episodes = [_episode(path, file[name]) for name in _groups(file)]
+        findings = Findings([], [])
+        groups = _groups(file, findings)
+        episodes = [_episode(path, name, file[name], findings) for name in groups]
         masks = file["mask"] if isinstance(file.get("mask"), h5py.Group) else {}
         splits = {
             name: {f"/data/{each}" for each in np.ravel(masks[name].asstr()[()])}
             for name in masks
             if h5py.check_string_dtype(getattr(masks[name], "dtype", np.dtype(int)))
         }
-        return Contents(episodes, splits, _fps(file))
+        if absent := sorted(set().union(*splits.values()) - set(groups), key=natural):
+            findings.lacks.append(f"{path} lacks {some(absent)}, which its masks list")
+        return Contents(episodes, splits, _fps(file), findings)
 
 
-def _groups(file: h5py.File) -> list[str]:
-    for parent in (file.get("data"), file):
-        if isinstance(parent, h5py.Group):
-            names = [name for name in parent if isinstance(parent.get(name), h5py.Group)]
-            word = r".*?" if parent.name == "/data" else "(demo|traj|trajectory|episode|ep)"
-            if found := [name for name in names if re.fullmatch(word + r"[_-]?\d+", name)]:
-                return [f"{parent.name.rstrip('/')}/{name}" for name in sorted(found, key=natural)]
+def _groups(file: h5py.File, findings: Findings) -> list[str]:
+    """The word before the number matters: "camera_0" and "camera_1" are keys of one episode."""
+    for parent, prefix in ((file.get("data"), "/data/"), (file, "/")):
+        if not isinstance(parent, h5py.Group):
+            continue
+        groups = [name for name in parent if isinstance(parent.get(name), h5py.Group)]
+        found = [n for n in groups if _EPISODE.fullmatch(n) or (n.isdecimal() and prefix != "/")]
+        if found:
+            if others := sorted(set(parent) - {*found, "mask"}, key=natural):
+                listed = some(prefix + name for name in others)
+                findings.ignored.append(f"{listed} in {file.filename}: no episode")
+            return [prefix + name for name in sorted(found, key=natural)]
     return ["/"]
 
 
-def _datasets(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, h5py.Dataset]]:
-    """Through links too, which `visititems` would pass over."""
-    for name in group if prefix.count("/") < 16 else ():
-        if isinstance(node := group[name], h5py.Group):
+def _datasets(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, h5py.Dataset | None]]:
+    """Through links too, which `visititems` would pass over. A broken one gives None."""
+    for name in group if prefix.count("/") < _DEEPEST else ():
+        if isinstance(node := group.get(name), h5py.Group):
             yield from _datasets(node, f"{prefix}{name}/")
-        elif isinstance(node, h5py.Dataset):
+        elif not isinstance(node, h5py.Datatype):
             yield prefix + name, node
 
 
-def _episode(path: str, group: h5py.Group) -> Episode:
-    leaves = {key: _leaf(node) for key, node in _datasets(group) if key != "compress_len"}
+def _episode(path: str, name: str, group: h5py.Group, findings: Findings) -> Episode:
+    leaves = {}
+    for key, node in _datasets(group):
+        if node is None:
+            findings.lacks.append(f"{key!r} in {path}:{name} is damaged or a broken link")
+        elif key != "compress_len":
+            leaves[key] = _leaf(node)
     counts = Counter(leaf.rows for leaf in leaves.values() if leaf.rows >= 0)
     stated = np.ravel(group.attrs.get("num_samples", []))[:1].tolist()
     clues = [*stated, *(leaves[key].rows for key in ("actions", "action") if key in leaves)]
     commonest = max(counts, key=lambda rows: (rows > 1, counts[rows], rows), default=0)
-    return Episode(
-        path, group.name, int(next((n for n in clues if n in counts), commonest)), leaves
-    )
+    return Episode(path, name, int(next((n for n in clues if n in counts), commonest)), leaves)
 
 
 def _leaf(dataset: h5py.Dataset) -> Leaf:
@@ -97,7 +119,8 @@ def _leaf(dataset: h5py.Dataset) -> Leaf:
     rows, is_text = shape[0] if shape else -1, h5py.check_string_dtype(dtype) is not None
     is_bytes = len(shape) == 1 and (is_text or h5py.check_vlen_dtype(dtype) == np.uint8)
     may_be_files = rows > 0 and (is_bytes or (len(shape) == 2 and dtype == np.uint8))
-    if may_be_files and image.is_image(row_bytes(dataset[0])):
+    # Not the first row alone, which a camera that starts late leaves blank.
+    if may_be_files and any(image.is_image(row_bytes(dataset[n])) for n in (0, rows // 2, -1)):
         return Leaf(rows, None, True)
     is_known = is_text or dtype.base.kind in "biufc"
     field = Field(shape[1:] + dtype.shape, TEXT if is_text else dtype.base) if is_known else None

@@ -103,6 +103,8 @@ class Hdf5Store(TrackStore):
                 findings.lacks.append(f"{found}, so it is left out")
             else:
                 contents.append(found)
+                findings.lacks.extend(found.findings.lacks)
+                findings.ignored.extend(found.findings.ignored)
         episodes, splits = list[Episode](), defaultdict[str, list[int]](list)
         for each in contents:
             for name in each.splits:
@@ -139,7 +141,7 @@ def _tracks(episodes: list[Episode], findings: Findings) -> dict[str, Track]:
         track: _Dataset
         if is_encoded:
             track = _Encoded(key, places, memory)
-            field = _probe(track, sound)
+            field = _probe(track, {n: episodes[n].length for n in sound[:3]})
         else:
             track = (_Text if form and form[1] else _Dataset)(key, places, memory)
             dtypes = {leaf.field.dtype for n in sound if (leaf := found[n]).field}
@@ -158,9 +160,10 @@ def _tracks(episodes: list[Episode], findings: Findings) -> dict[str, Track]:
     return tracks
 
 
-def _probe(track: _Encoded, sequences: list[int]) -> Field | None:
+def _probe(track: _Encoded, lengths: dict[int, int]) -> Field | None:
     fields = Counter[Field]()
-    for sequence in sequences[:3]:
-        with suppress(DataError):
-            fields[field_of(track.decode(sequence, 0, None))] += 1
+    for sequence, length in lengths.items():
+        for frame in (0, length // 2, length - 1):
+            with suppress(DataError):
+                fields[field_of(track.decode(sequence, frame, None))] += 1
     return max(fields, key=fields.__getitem__, default=None)

@@ -1,0 +1,261 @@
+import json
+import re
+import shutil
+from collections import Counter
+
+import cv2
+import h5py
+import numpy as np
+import pytest
+
+from containers import open_store
+from containers.errors import DataError
+from dataloader import SeqDataLoader
+from tests.containers.formats.readings import (
+    RED,
+    assert_holds,
+    assert_workers_agree,
+    is_red,
+    opened,
+    pixels,
+    stacked,
+)
+from tests.support import anchors, run_python
+
+LENGTHS = (3, 20, 2, 5, 4, 2, 3, 6, 2, 7, 3)
+CAMERAS = ("observations/images/cam_high", "observations/images/cam_left_wrist")
+
+
+def actions(sequence, length):
+    return np.array([[sequence, frame] for frame in range(length)], np.float32)
+
+
+def robomimic(path, lengths=LENGTHS):
+    """Demos are numbered from 1."""
+    rows = []
+    with h5py.File(path, "w") as file:
+        data = file.create_group("data")
+        data.attrs["env_args"] = json.dumps({"env_kwargs": {"control_freq": 20}})
+        for sequence, length in enumerate(lengths):
+            demo = data.create_group(f"demo_{sequence + 1}")
+            images = np.stack([pixels(sequence, frame) for frame in range(length)])
+            chunks = (min(length, 8), 4, 12, 1)
+            demo.create_dataset("obs/image", data=images, compression="gzip", chunks=chunks)
+            own = {"actions": actions(sequence, length), "unused": np.zeros((length, 0))}
+            demo.update(own)
+            words = [f"café {sequence} {frame}" for frame in range(length)]
+            demo["task"] = words
+            rows.append(own | {"obs/image": images, "task": np.array(words)})
+    return {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
+
+
+def aloha(root, lengths=(3, 5), suffix=None, picture=pixels):
+    """With a suffix, images go through OpenCV's encoder as they are, as ALOHA's recorder does."""
+    for sequence, length in enumerate(lengths):
+        with h5py.File(root / f"episode_{sequence + 9}.hdf5", "w") as file:
+            file.attrs["compress"] = bool(suffix)
+            file["action"] = actions(sequence, length)
+            sizes = []
+            for camera, key in enumerate(CAMERAS):
+                rows = [picture(sequence, frame, camera) for frame in range(length)]
+                if suffix:
+                    rows = [cv2.imencode(suffix, row)[1].ravel() for row in rows]
+                    sizes.append([len(row) for row in rows])
+                    rows = [np.pad(row, (0, 900 + sequence - len(row))) for row in rows]
+                file.create_dataset(key, data=rows, chunks=(1, *rows[0].shape))
+            if suffix:
+                file["compress_len"] = np.float32(sizes)
+    expected = {key: stacked(lengths, camera) for camera, key in enumerate(CAMERAS)}
+    return expected | {"action": np.concatenate([actions(*each) for each in enumerate(lengths)])}
+
+
+def by_h5py(paths, without=()):
+    episodes = []
+    for path in paths:
+        with h5py.File(path) as file:
+            for name in sorted(file["data"], key=lambda name: int(name[5:])):
+                demo, keys = file["data"][name], []
+                demo.visit(keys.append)
+                keys = [k for k in keys if isinstance(demo[k], h5py.Dataset) and k not in without]
+                episodes.append({key: demo[key][()] for key in keys})
+    lengths = [len(next(iter(episode.values()))) for episode in episodes]
+    return lengths, {key: np.concatenate([each[key] for each in episodes]) for key in episodes[0]}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "robomimic-written.hdf5",
+        "hdf5-robosuite-v0",
+        *(f"hdf5-robosuite-v1/{task}" for task in ("door", "lift", "stack")),
+    ],
+)
+def test_specimens_equal_h5py(specimens, name):
+    path = specimens / name
+    assert_holds(opened(path), *by_h5py(path.rglob("*.hdf5") if path.is_dir() else [path]))
+
+
+def test_files_of_several_tasks_open_without_the_key_that_differs(specimens):
+    root = specimens / "hdf5-robosuite-v1"
+    store = opened(root, "'states' has another shape")
+    assert_holds(store, *by_h5py(sorted(root.rglob("*.hdf5")), without=["states"]))
+
+
+def test_robomimic_demos_come_in_the_order_of_their_numbers(tmp_path):
+    expected = robomimic(tmp_path / "demo.hdf5")
+    assert_holds(store := opened(tmp_path / "demo.hdf5"), LENGTHS, expected)
+    assert store.fps == 20
+
+
+def test_masks_become_splits(tmp_path):
+    robomimic(path := tmp_path / "demo.hdf5")
+    with h5py.File(path, "a") as file:
+        file["mask/valid"] = np.array(["demo_10", "demo_3"], "S")
+        file["mask/none"] = np.array([], "S")
+    store = opened(path)
+    assert store.splits == {"valid": [2, 9], "none": []}
+    with SeqDataLoader(store, 4, sequences=store.splits["valid"], num_workers=0) as loader:
+        assert Counter(sequence for sequence, _ in anchors(loader)) == {2: 2, 9: 7}
+    del store, loader
+    shutil.copy(path, path := tmp_path / "fewer.hdf5")
+    with h5py.File(path, "a") as file:
+        del file["data/demo_3"]
+    assert opened(path, "lacks /data/demo_3").splits["valid"] == [8]
+
+
+def test_what_is_no_frame_is_left_out_with_one_warning(tmp_path):
+    expected = robomimic(path := tmp_path / "demo.hdf5")
+    with h5py.File(path, "a") as file:
+        for demo in file["data"].values():
+            demo["initial_state"], demo["seed"] = np.zeros(3), 1  # as long as some demos
+            demo["records"] = np.zeros(len(demo["actions"]), "i4,f4")
+        file["data/demo_2/video"] = h5py.ExternalLink("gone.hdf5", "/video")
+        file.copy("data/demo_1", "data/demo_1_old")
+        file.create_group("data/demo_12")
+    named = ["initial_state", "seed", "records", "'video'", "demo_1_old", "demo_12 has no frames"]
+    assert_holds(opened(path, named), LENGTHS, expected)
+
+
+def test_a_key_of_some_demos_comes_with_its_mask(tmp_path):
+    expected = robomimic(path := tmp_path / "demo.hdf5", (2, 3))
+    with h5py.File(path, "a") as file:
+        file["data/demo_2/force"] = [1.0, 2, 3]
+    assert_holds(store := opened(path, "'force'"), (2, 3), expected)
+    found = store.read([4, 0], "force")
+    assert found.force.tolist() == [3, 0]
+    assert found["window_info/present/force"].tolist() == [True, False]
+
+
+def test_types_that_differ_among_demos_lose_nothing(tmp_path):
+    with h5py.File(path := tmp_path / "demo.h5", "w") as file:
+        file["data/demo_0/rewards"] = np.array([0, 1], ">i4")
+        file["data/demo_1/rewards"] = np.array([0.25, 0.5], "<f4")
+    assert_holds(opened(path), (2, 2), {"rewards": np.array([0, 1, 0.25, 0.5])})
+
+
+def test_numbered_cameras_are_not_taken_for_demos(tmp_path):
+    expected = {f"data/camera_{n}/rgb": stacked([4], n) for n in range(2)}
+    with h5py.File(tmp_path / "recording.h5", "w") as file:
+        file.update(expected)
+    assert_holds(opened(tmp_path), [4], expected)
+
+
+def test_a_chunk_is_decompressed_once(tmp_path, monkeypatch):
+    expected = robomimic(tmp_path / "demo.hdf5", [20])["obs/image"]
+    store, reads, read = opened(tmp_path), [], h5py.Dataset.__getitem__
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda *a: reads.append(a[1]) or read(*a))
+    for frame in np.random.default_rng(0).permutation(20):
+        assert (store.read([frame], "obs/image").obs.image == expected[frame]).all()
+    assert sorted(each.start for each in reads) == [0, 8, 16]
+
+
+def test_aloha_has_a_file_for_each_episode(tmp_path):
+    expected = aloha(tmp_path)
+    assert_holds(opened(tmp_path), (3, 5), expected)
+
+
+def test_frames_too_large_to_read_together_are_right(tmp_path):
+    def large(*place):
+        return np.tile(pixels(*place), (20, 20, 1))
+
+    aloha(tmp_path, picture=large)
+    found = opened(tmp_path).read([7, 3, 3, 0])[CAMERAS[1]]
+    assert (found == [large(1, 4, 1), large(1, 0, 1), large(1, 0, 1), large(0, 0, 1)]).all()
+
+
+def test_compressed_aloha_is_decoded(tmp_path):
+    expected = aloha(tmp_path, suffix=".png")
+    assert_holds(opened(tmp_path, channel_order="bgr"), (3, 5), expected)
+
+
+@pytest.mark.parametrize(("suffix", "undoing"), [(None, "rgb"), (".jpg", "bgr")])
+def test_red_stays_red(tmp_path, suffix, undoing):
+    aloha(tmp_path, suffix=suffix, picture=lambda *_: RED)
+    for order in ("rgb", "bgr"):
+        found = opened(tmp_path, channel_order=order).read(range(8))[CAMERAS[0]]
+        assert is_red(found if order == undoing else found[..., ::-1])
+
+
+def test_image_files_of_varying_length_are_decoded(tmp_path):
+    with h5py.File(tmp_path / "episode.h5", "w") as file:
+        rows = file.create_dataset("rgb", (3,), h5py.vlen_dtype(np.uint8))
+        for frame in range(3):
+            rows[frame] = cv2.imencode(".png", pixels(0, frame)[..., ::-1])[1].ravel()
+    assert_holds(opened(tmp_path), [3], {"rgb": stacked([3])})
+
+
+def test_a_blank_first_row_is_damage_not_numbers(tmp_path):
+    aloha(tmp_path, [4], ".jpg")
+    with h5py.File(tmp_path / "episode_9.hdf5", "a") as file:
+        file[CAMERAS[0]][0] = 0
+    store = opened(tmp_path)
+    assert store.read([1])[CAMERAS[0]].shape == (1, 8, 12, 3)
+    with pytest.raises(DataError, match="frame 0 of '.*cam_high' in .*episode_9.hdf5"):
+        store.read([0])
+
+
+def test_a_truncated_file_is_named(tmp_path):
+    aloha(tmp_path)
+    path = tmp_path / "episode_10.hdf5"
+    path.write_bytes(path.read_bytes()[:3000])
+    assert opened(tmp_path, [str(path), "left out"]).lengths.tolist() == [3]
+    with pytest.raises(DataError, match=f"cannot read {re.escape(str(path))}"):
+        open_store(path)
+
+
+def test_a_damaged_chunk_is_named_and_harms_no_other(tmp_path):
+    expected = robomimic(path := tmp_path / "demo.hdf5", [20])
+    with h5py.File(path) as file:
+        chunk = file["data/demo_1/obs/image"].id.get_chunk_info_by_coord((8, 0, 0, 0))
+    with open(path, "r+b") as file:
+        file.seek(chunk.byte_offset)
+        file.write(bytes(chunk.size))
+    store = opened(path)
+    with pytest.raises(DataError, match="demo_1/obs/image in .*demo.hdf5"):
+        store.read([9])
+    assert (store.read([7, 16]).obs.image == expected["obs/image"][[7, 16]]).all()
+
+
+def test_thousands_of_files_need_few_descriptors(tmp_path):
+    pytest.importorskip("resource")
+    for number in range(2000):
+        with h5py.File(tmp_path / f"episode_{number}.hdf5", "w") as file:
+            file["action"] = [2 * number, 2 * number + 1]
+    code = """
+        import resource, sys
+        import numpy as np
+        from containers import open_store
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        frames = np.random.default_rng(0).permutation(4000)
+        print((open_store(sys.argv[1]).read(frames).action == frames).all())
+    """
+    assert run_python(code, tmp_path) == "True"
+
+
+def test_workers_give_the_same_bytes(tmp_path):
+    robomimic(tmp_path / "demo.hdf5")
+    assert_workers_agree(opened(tmp_path))
+    (tmp_path / "aloha").mkdir()
+    aloha(tmp_path / "aloha", suffix=".jpg")
+    assert_workers_agree(opened(tmp_path / "aloha"))
