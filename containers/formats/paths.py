@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 
+_JUNK = (".", "~", "#", "__MACOSX", "@eaDir", "lost+found")
+
 
 def natural(text: str) -> list[Any]:
     """A sort key that puts "demo_2" before "demo_10"."""
@@ -24,7 +26,7 @@ def walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
         folders, files = list[str](), list[str]()
         with os.scandir(root / folder) as entries:
             for entry in entries:
-                if not entry.name.startswith((".", "~", "#", "__MACOSX", "lost+found")):
+                if not entry.name.startswith(_JUNK):
                     (folders if entry.is_dir() else files).append(entry.name)
         folders.sort()
         yield folder, folders, files

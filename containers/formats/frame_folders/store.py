@@ -21,6 +21,7 @@ from containers.schema import Field, field_of
 Files = dict[str, dict[Decimal, str]]  # of one sequence: key -> frame number -> name
 
 _SAMPLES = 5
+_NEED_A_DECODER = (".tif", ".tiff", ".exr", ".pfm", ".pgm", ".ppm", ".flo", ".npz")
 _FIRST_TIME_STAMP = 10**9  # larger numbers are times, which have no regular step
 
 
@@ -101,8 +102,8 @@ class FrameFolderStore(TrackStore):
         repeat_grey: bool = False,
     ) -> None:
         by_suffix, by_pattern = split_decoders(decoders)
-        root, names = paths.find(path, (*image.SUFFIXES, ".npy", *by_suffix))
-        findings = Findings([], [])
+        allow_gaps, findings = arguments.flag("allow_gaps", allow_gaps), Findings([], [])
+        root, names = _readable(path, (*image.SUFFIXES, ".npy", *by_suffix), findings)
         if layout is None:
             places = guess(root, names)
             if strays := [name for name in names if name not in places]:
@@ -114,16 +115,14 @@ class FrameFolderStore(TrackStore):
         self._gaps = [
             gap for each in zip(sequences, numbers, strict=True) for gap in _gaps(root, *each)
         ]
-        if self._gaps and not arguments.flag("allow_gaps", allow_gaps):
+        if self._gaps and not allow_gaps:
             raise MissingFileError(
                 f"{self._gaps[0]}. Restore the frames, or pass open_store(allow_gaps=True) to take "
                 "them as they are"
             )
         chains = sorted({key for files in sequences for key in files}, key=paths.natural)
-        by_key, repeats = (
-            keys.assign(by_pattern, chains, "decoders"),
-            arguments.flag("repeat_grey", repeat_grey),
-        )
+        by_key = keys.assign(by_pattern, chains, "decoders")
+        repeats = arguments.flag("repeat_grey", repeat_grey)
         references = References(str(root), by_key, by_suffix, repeat_grey=repeats)
         spans, tracks = Spans(np.array([len(each) for each in numbers])), dict[str, Track]()
         for key in chains:
@@ -146,13 +145,27 @@ class FrameFolderStore(TrackStore):
         return self._gaps
 
 
+def _readable(path: Path, suffixes: tuple[str, ...], findings: Findings) -> tuple[Path, list[str]]:
+    root, found = paths.find(path, (*suffixes, *_NEED_A_DECODER))
+    names = [name for name in found if name.lower().endswith(suffixes)]
+    if others := [name for name in found if not name.lower().endswith(suffixes)]:
+        option = f"open_store(decoders={{{Path(others[0]).suffix.lower()!r}: function}})"
+        findings.ignored.append(f"{paths.some(others)}: not read without {option}")
+    if not names:
+        raise DataError(f"{path} has no frames that can be read. {findings.ignored[0]}")
+    return root, names
+
+
 def _sequences(root: Path, places: dict[str, paths.Place]) -> list[Files]:
     found = defaultdict[str, Files](lambda: defaultdict(dict))
+    chains = {place.key for place in places.values()}
+    parents = {"", *(prefix for key in chains for prefix in keys.prefixes(key)[:-1])}
     for name, (sequence, key, frame) in places.items():
-        if (other := found[sequence][key or "image"].setdefault(Decimal(frame), name)) != name:
+        chain = f"{key}/image".lstrip("/") if key in parents else key  # a leaf holds no keys
+        if (other := found[sequence][chain].setdefault(Decimal(frame), name)) != name:
             raise DataError(
                 f"{other} and {name} in {root} are one frame of one key. Remove one, or tell them "
-                "apart with open_store(layout=...), such as '{sequence}/{frame}.png'"
+                "apart with open_store(layout=...), such as '{sequence}/{frame}.{key}'"
             )
     return [found[name] for name in sorted(found, key=paths.natural)]
 
