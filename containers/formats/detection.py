@@ -41,9 +41,15 @@ def _marked(folder: Path) -> str | None:
         return "lerobot"
     if (folder / ".zgroup").is_file() or (folder / "zarr.json").is_file():
         return "zarr"
-    if (folder / "containers").is_dir() or folder.name == "containers":
+    inner = folder if folder.name == "containers" else folder / "containers"
+    if inner.is_dir() and (holds_frames(inner) or not _has_images(inner)):
         return "containers"
     return None
+
+
+def _has_images(folder: Path) -> bool:
+    """As a sequence that happens to be called "containers" has."""
+    return any(name.lower().endswith(image.SUFFIXES) for name in os.listdir(folder))
 
 
 def _search(root: Path) -> tuple[str, Path]:
@@ -72,13 +78,15 @@ def _search(root: Path) -> tuple[str, Path]:
     if len(nested) == 1 and not by_kind:
         return detect(nested[0])
     if nested:
-        listed = paths.some(each.relative_to(root) for each in nested)
+        loose = [files[0] for files in by_kind.values()]
+        listed = paths.some(each.relative_to(root) for each in [*nested, *loose])
         raise ValueError(f"{root} holds more than one data set, such as {listed}; give one's path")
     if not by_kind:
         found = paths.some((f"{count} {kind}" for kind, count in others.most_common()), 5)
         raise FileNotFoundError(
             f"no frames in {root}: expected numbered JSON, images, video, HDF5, zarr or LeRobot "
-            f"data. {f'Its files are {found}' if found else 'It is empty'}. {_HINT}"
+            f"data. {f'Its files are {found}' if found else 'It is empty'}. {_HINT}. Numbered "
+            "files of another kind take format='frames' and decoders={'.extension': function}"
         )
     return _dominant(root, by_kind), root
 
@@ -86,6 +94,8 @@ def _search(root: Path) -> tuple[str, Path]:
 def _are_mostly_json(names: list[str], folders: list[str]) -> bool:
     """Unlike a stray such as "calibration_1.json" beside other data."""
     count = sum(name.lower().endswith(".json") for name in names)
+    if count < 2 * sum(_of_file(name) == "video" for name in names):  # each describes a video
+        return False
     is_plain = any(name.removesuffix(".json").replace("_", "").isdecimal() for name in names)
     has_files = any(map(_of_file, names))
     return is_plain or ((count > 2 or (count == len(names) and not folders)) and not has_files)

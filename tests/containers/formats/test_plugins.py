@@ -1,0 +1,101 @@
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from containers import open_store
+from containers.formats import plugins
+from tests.containers.formats.readings import RED, assert_holds, assert_workers_agree, opened
+from tests.support import write_frames
+
+MODULE = """
+    import numpy as np
+
+    from containers import Field
+
+
+    def decode(data):
+        return np.array(data.split(), np.int32)
+
+
+    class Counts:
+        schema = {"count": Field((), np.int32)}
+
+        def __init__(self, path, *, factor=1):
+            self._values = decode(path.read_bytes()) * factor
+            self.lengths = [len(self._values)]
+
+        @staticmethod
+        def detect(path):
+            return path.suffix == ".counts"
+
+        def read(self, frames, keys=None, out=None):
+            return {"count": self._values[frames]}
+"""
+ENTRY_POINTS = """
+    [framefeed.formats]
+    counts = acme_data:Counts
+
+    [framefeed.codecs]
+    ints = acme_data:decode
+    png = acme_data:decode
+"""
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Lays a package out as pip would."""
+
+    def install(entry_points=ENTRY_POINTS):
+        (record := tmp_path / "site/acme_data-1.0.dist-info").mkdir(parents=True)
+        (record / "METADATA").write_text("Metadata-Version: 2.1\nName: acme-data\nVersion: 1.0\n")
+        (record / "entry_points.txt").write_text(textwrap.dedent(entry_points))
+        (record.parent / "acme_data.py").write_text(textwrap.dedent(MODULE))
+        monkeypatch.syspath_prepend(record.parent)
+        plugins._entry_points.cache_clear()
+        (root := tmp_path / "data").mkdir()
+        return root
+
+    yield install
+    plugins._entry_points.cache_clear()
+    sys.modules.pop("acme_data", None)
+
+
+def test_a_registered_format_is_detected_and_read_in_workers(install):
+    (path := install() / "run.counts").write_text("1 2 3 4 5")
+    assert_holds(store := opened(path), [5], {"count": np.arange(1, 6, dtype=np.int32)})
+    assert_workers_agree(store)
+
+
+def test_a_registered_format_takes_its_own_options_and_the_common_ones(install):
+    (path := install() / "run.txt").write_text("1 2 3")
+    store = opened(path, format="counts", factor=10, lengths=2, dtypes={"count": float})
+    assert_holds(store, [2], {"count": np.array([10.0, 20])})
+    with pytest.raises(TypeError, match="no option 'scale' for the format 'counts'.* factor"):
+        open_store(path, format="counts", scale=2)
+
+
+def test_a_registered_codec_serves_frame_folders_and_containers(install):
+    root = install()
+    for frame in range(4):
+        (root / f"{frame}.INTS").write_text(f"{frame} 7")
+    values = np.array([[frame, 7] for frame in range(4)], np.int32)
+    assert_holds(store := opened(root), [4], {"image": values})
+    assert_workers_agree(store)
+    write_frames(root / "containers", [{"touch": f"../{frame}.INTS"} for frame in range(4)])
+    assert_holds(opened(root), [4], {"touch": values})
+
+
+def test_a_registered_codec_does_not_replace_a_built_in_one(install):
+    Image.fromarray(RED).save((root := install()) / "0.png")
+    assert_holds(opened(root), [1], {"image": RED[None]})
+
+
+def test_a_broken_package_bars_no_other_data(install):
+    root = install("[framefeed.formats]\nbroken = acme_absent:Store\n")
+    Image.fromarray(RED).save(root / "0.png")
+    assert_holds(opened(root, "the format 'broken' (acme_absent:Store)"), [1], {"image": RED[None]})
+    with pytest.raises(ImportError, match="acme_absent"):
+        open_store(root, format="broken")
