@@ -9,11 +9,12 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from containers.schema import Arrays, Field, is_numeric
+from containers.schema import Field, byte_size, is_numeric
 from containers.store import FormatStore
 
 _TILE, _GAP, _LINE, _PLOT_HEIGHT, _MARGIN = 168, 4, 20, 84, 64
 _MOST_CURVES, _MOST_PLOTTED_FRAMES, _SMALLEST_SIDE = 32, 2000, 8
+_MOST_PLOTTED_BYTES = 32 << 20  # of one key
 _INK, _FAINT = (25, 25, 25), (130, 130, 130)
 _COLOURS = ["#1f77b4", "#e6700b", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#d650ae", "#0fa8b8"]
 
@@ -35,8 +36,18 @@ def draw(store: FormatStore, clips: Sequence[Clip], keys: list[str], columns: in
 
 
 def _is_picture(field: Field) -> bool:
-    has_channels = len(field.shape) == 2 or (len(field.shape) == 3 and field.shape[2] <= 4)
-    return is_numeric(field) and has_channels and min(field.shape[:2]) >= _SMALLEST_SIDE
+    shape = (*field.shape[1:], field.shape[0]) if _is_planar(field.shape) else field.shape
+    has_channels = len(shape) == 2 or (len(shape) == 3 and 1 <= shape[2] <= 4)
+    return is_numeric(field) and has_channels and min(shape[:2]) >= _SMALLEST_SIDE
+
+
+def _is_planar(shape: tuple[int, ...]) -> bool:
+    """Channels first."""
+    return len(shape) == 3 and shape[0] <= 4 < shape[2]
+
+
+def _read(store: FormatStore, frames: np.ndarray, key: str) -> np.ndarray:
+    return store.read(frames, [key]).flatten()[key]
 
 
 def _spread(frames: np.ndarray, most: int) -> np.ndarray:
@@ -51,19 +62,20 @@ class _Painter:
 
     def strips(self, store: FormatStore, clip: Clip, keys: list[str]) -> Iterator[Image.Image]:
         pictured = [key for key in keys if _is_picture(store.schema[key])]
-        shown, plotted = (
-            _spread(clip.frames, self._columns),
-            _spread(clip.frames, _MOST_PLOTTED_FRAMES),
-        )
-        pictures: Arrays = store.read(shown, pictured).flatten()
-        series: Arrays = store.read(plotted, [k for k in keys if k not in pictured]).flatten()
+        shown = _spread(clip.frames, self._columns)
         yield self._text(clip.title, "white", _INK)
-        for key, stack in pictures.items():
-            tiles, scale = _to_rgb(stack)
+        for key in pictured:
+            stack = _read(store, shown, key)
+            tiles, scale = _to_rgb(
+                np.moveaxis(stack, 1, 3) if _is_planar(stack.shape[1:]) else stack
+            )
             yield self._text(f"{key}   {store.schema[key]}   {scale}")
             yield self._row(tiles, shown - clip.first)
-        for key, values in series.items():
+        for key in (key for key in keys if key not in pictured):
             field = store.schema[key]
+            fitting = _MOST_PLOTTED_BYTES // (byte_size(field) + 1) + 2
+            plotted = _spread(clip.frames, min(_MOST_PLOTTED_FRAMES, fitting))
+            values = _read(store, plotted, key)
             if not is_numeric(field):
                 texts = dict.fromkeys(map(repr, values.tolist()))
                 yield self._text(f"{key}   {field}   {', '.join(texts):.300}")
@@ -136,9 +148,8 @@ def _to_rgb(stack: np.ndarray) -> tuple[np.ndarray, str]:
             return stack[..., :3], ""
         values = np.nan_to_num(stack[..., :3].real.astype(float), posinf=0, neginf=0)
         low, high = _bounds(values)
-        return (_fraction(values, low, high) * 255).astype(
-            np.uint8
-        ), f"black {low:.5g} to white {high:.5g}"
+        pixels = (_fraction(values, low, high) * 255).astype(np.uint8)
+        return pixels, f"black {low:.5g} to white {high:.5g}"
     values = (stack if stack.ndim == 3 else stack[..., 0]).real.astype(float)
     # Sensors write 0 where they have no depth.
     is_valid = np.isfinite(values) & (values != 0)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from containers.keys import PRESENT
 from containers.schema import TEXT, byte_size
 from containers.store import FormatStore
 
@@ -37,5 +38,10 @@ def summarise(store: FormatStore) -> dict[str, Any]:
         },
         "decoded_bytes": total * sum(key.get("decoded_bytes", 0) for key in described.values()),
         "gaps": len(store.gaps()),
+        "fps": store.fps,
+        "splits": {name: len(members) for name, members in store.splits.items()},
         "keys": described,
+        "partial_keys": {
+            key: str(field) for key, field in store.partial.items() if not key.startswith(PRESENT)
+        },
     }

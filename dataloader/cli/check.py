@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from containers.tools.check import Checker
+from containers.tools.check import Checker, Problem
 from dataloader.cli import common
 
 
@@ -25,9 +25,10 @@ def check(path: str, store_options: dict[str, Any], num_workers: int | None, as_
     for found in common.in_pieces(checker.check, frames, "Checking", "frames", num_workers):
         problems += found
     # A fault in a column is met in each of its frames; the first one stands for all.
-    problems = list({p.message if p.kind == "checksum" else p: p for p in problems[::-1]}.values())[
-        ::-1
-    ]
+    firsts: dict[object, Problem] = {}
+    for problem in problems:
+        firsts.setdefault(problem.message if problem.kind == "checksum" else problem, problem)
+    problems = list(firsts.values())
     if as_json:
         click.echo(json.dumps({"frames": len(frames), "problems": [p._asdict() for p in problems]}))
     else:

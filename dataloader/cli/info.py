@@ -45,6 +45,14 @@ def _text(summary: dict[str, Any]) -> str:
             if "error" in facts
         ),
     ]
+    if summary["partial_keys"]:
+        listed = ", ".join(f"{key} {field}" for key, field in summary["partial_keys"].items())
+        lines.append(f"In some frames only: {listed}")
+    if summary["fps"]:
+        lines.append(f"Frames a second: {summary['fps']:g}")
+    if summary["splits"]:
+        listed = ", ".join(f"{name} {count:,}" for name, count in summary["splits"].items())
+        lines.append(f"Sequences in each split: {listed}")
     if summary["gaps"]:
         lines.append(f"Gaps in the numbering: {summary['gaps']}. `framefeed check` lists them.")
     return "\n".join(lines)
