@@ -1,6 +1,5 @@
 """An open video that gives any frame by its number, and seeks only when that is quicker."""
 
-import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from containers.codecs.video.opening import as_data_errors, open_stream
 from containers.codecs.video.timeline import Timeline
 
 _I_FRAME, _B_FRAME, _MOST_B_FRAMES = 1, 3, 16
+_FULL_RANGE = 2
 
 
 class Decoder:
@@ -28,8 +28,7 @@ class Decoder:
         with as_data_errors(path) as self._av:
             self._open()
             self._converter = self._av.video.reformatter.VideoReformatter()
-        takes_threads = "threads" in (inspect.getdoc(self._converter.reformat) or "")
-        self._one_thread = {"threads": 1} if takes_threads else {}
+        self._is_old_pyav = int(self._av.__version__.partition(".")[0]) < 17
 
     def _open(self) -> None:
         self._close()
@@ -117,5 +116,10 @@ class Decoder:
             [plane], order = frame.planes, ">" if frame.format.is_big_endian else "<"
             rows = np.frombuffer(plane, f"{order}u2").reshape(frame.height, -1)
             return rows[:, : frame.width].astype(np.uint16, copy=False)
+        options = {"threads": 1}
+        if self._is_old_pyav:  # it has no threads, and takes all for limited BT.601 unless told
+            options = {"src_colorspace": frame.colorspace, "src_color_range": frame.color_range}
+            # It listens only if the two ranges differ; that of RGB is full whatever this says.
+            options["dst_color_range"] = 0 if frame.color_range == _FULL_RANGE else _FULL_RANGE
         with as_data_errors(self.path):
-            return self._converter.reformat(frame, format="rgb24", **self._one_thread).to_ndarray()
+            return self._converter.reformat(frame, format="rgb24", **options).to_ndarray()

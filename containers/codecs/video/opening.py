@@ -30,8 +30,10 @@ def as_data_errors(path: str) -> Iterator[Any]:
 
 def open_stream(av: Any, path: str, number: int) -> tuple[Any, Any]:
     """The container and its video stream of that number, not counting cover pictures."""
-    # A playlist under a video's name must not reach the network.
-    container = av.open(path, options={"protocol_whitelist": "file"}, metadata_errors="ignore")
+    # A playlist under a video's name must not reach the network. Given as `options`, this would
+    # crash PyAV 14 on files whose header lists no streams.
+    only_files = {"protocol_whitelist": "file"}
+    container = av.open(path, container_options=only_files, metadata_errors="ignore")
     streams = [
         s for s in container.streams.video if "attached_pic" not in (s.disposition.name or "")
     ]
