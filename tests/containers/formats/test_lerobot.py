@@ -1,0 +1,362 @@
+import json
+import os
+import pickle
+import shutil
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from containers import open_store
+from containers.codecs import image
+from containers.codecs.video.decoder import Decoder
+from containers.errors import DataError
+from dataloader import SeqDataLoader
+from tests.containers.formats.videos import (
+    FRONT,
+    WRIST,
+    decoded,
+    numbers,
+    picture,
+    shown,
+    write_lerobot,
+    write_table,
+    write_video,
+)
+from tests.support import edit, exact
+
+VERSIONS = ["v2.1", "v3.0"]
+LENGTHS = [5, 3, 7, 4]
+EPISODES = "meta/episodes/chunk-000/file-000.parquet"
+
+
+@pytest.fixture
+def v2(tmp_path):
+    return write_lerobot(tmp_path, "v2.1")
+
+
+@pytest.fixture
+def v3(tmp_path):
+    return write_lerobot(tmp_path, "v3.0")
+
+
+def v2_table(root, episode):
+    return root / f"data/chunk-000/episode_{episode:06d}.parquet"
+
+
+def v2_video(root, episode):
+    return root / f"videos/chunk-000/{FRONT}/episode_{episode:06d}.mp4"
+
+
+def rewrite_video(path, frames, **options):
+    write_video(path, [picture(n, 16, 16) for n in frames], rate=10, **options)
+
+
+def change_tables(root, change, pattern="data/*/*"):
+    for path in root.glob(pattern):
+        write_table(path, change(pq.read_table(path)))
+
+
+def put(table, name, values):
+    others = table.select([each for each in table.column_names if each != name])
+    return others.append_column(name, pa.array(values))
+
+
+def drop_from_meta(root, *endings):
+    def change(table):
+        return table.select([name for name in table.column_names if not name.endswith(endings)])
+
+    change_tables(root, change, EPISODES)
+
+
+def change_info(root, **changes):
+    edit(root / "meta/info.json", lambda info: info.update(changes))
+
+
+def declare(root, key, dtype):
+    edit(root / "meta/info.json", lambda info: info["features"].update({key: {"dtype": dtype}}))
+
+
+def warned(root, match):
+    with pytest.warns(UserWarning, match=match) as caught:
+        store = open_store(root)
+    assert len(caught) == 1
+    return store
+
+
+def assert_right(store, episodes=range(4), cameras=(FRONT, WRIST)):
+    assert store.lengths.tolist() == [LENGTHS[n] for n in episodes]
+    rows = np.array([(n, k, sum(LENGTHS[:n]) + k) for n in episodes for k in range(LENGTHS[n])])
+    for order in (np.arange(len(rows)), np.random.default_rng(0).integers(0, len(rows), 30)):
+        found = store.read(order)
+        assert found["action"].tolist() == rows[order, :2].tolist()
+        assert found["task"].tolist() == [f"task {n % 2}" for n in rows[order, 0]]
+        for key in cameras:
+            assert numbers(found[key]) == shown(key, rows[order, 2]).tolist()
+
+
+@pytest.mark.parametrize("version", ["v2.0", *VERSIONS])
+def test_each_version_gives_its_rows_pictures_tasks_and_splits(tmp_path, version):
+    store = open_store(write_lerobot(tmp_path, version, images=True))
+    assert_right(store, cameras=(FRONT, WRIST, "image"))
+    assert np.array_equal(store.read([11])["image"][0], picture(11))
+    assert (store.fps, store.splits) == (10, {"train": [0, 1, 2], "val": [3]})
+
+
+@pytest.mark.parametrize(
+    ("name", "lack"),
+    [
+        ("lerobot-v21-internvla", "no video for episodes 0, 1, 3.*never unpickled"),
+        ("lerobot-v30-droid", "no video files were found for"),
+        ("lerobot-v30-written", None),
+        ("lerobot-tiny-ioai/lerobotv2", None),
+        ("lerobot-tiny-ioai/lerobotv2-image", None),
+        ("lerobot-tiny-ioai/lerobotv3", None),
+    ],
+)
+def test_every_specimen_equals_pyarrow_and_pyav(specimens, name, lack):
+    root = specimens / name
+    store = warned(root, lack) if lack else open_store(root)
+    table = pa.concat_tables(map(pq.read_table, sorted(root.glob("data/*/*.parquet"))))
+    order = np.random.default_rng(0).permutation(len(table))
+    assert store.lengths.sum() == len(table)
+    for key in (key for key in table.column_names if table[key].type != pa.binary()):
+        cells = table[key].to_pylist()
+        if isinstance(cells[0], dict):
+            cells = [image.decode(cell["bytes"], None) for cell in cells]
+        for rows in (np.sort(order), order):
+            assert np.array_equal(store.read(rows, [key])[key], np.array(cells)[rows]), key
+    assert all(store.read(order, ["task"]).task)
+    first = store.lengths[:2].sum() if "internvla" in name else 0
+    for folder in sorted({file.parent for file in root.glob("videos/**/*.mp4")}):
+        key = next(part for part in folder.parts[-2:] if not part.startswith("chunk"))
+        sample = {}
+        frames = (frame for file in sorted(folder.iterdir()) for frame in decoded(file))
+        for number, frame in enumerate(frames, first):
+            assert np.array_equal(store.read([number], [key])[key][0], frame), (key, number)
+            sample |= {number: frame} if number % 23 == 0 else {}
+        for number in order[np.isin(order, list(sample))]:
+            assert np.array_equal(store.read([number], [key])[key][0], sample[number])
+
+
+def test_late_episodes_of_a_long_joined_video_do_not_drift(tmp_path):
+    lengths = [1001 + n for n in range(33)]  # 1,118 s
+    root = write_lerobot(tmp_path, lengths=lengths, cameras={FRONT: 33}, fps=30)
+    start = f"videos/{FRONT}/from_timestamp"
+    change_tables(root, lambda t: put(t, start, np.float32(t[start].to_numpy())), EPISODES)
+    ends = np.cumsum(lengths)
+    frames = [*(ends - lengths), *(ends - 1)]
+    assert numbers(open_store(root).read(frames)[FRONT]) == frames
+
+
+def test_one_image_and_50_actions_cost_one_decode(tmp_path, monkeypatch):
+    store = open_store(write_lerobot(tmp_path, lengths=[60]))
+    converted, pixels = [], Decoder.pixels
+    monkeypatch.setattr(Decoder, "pixels", lambda *given: converted.append(1) or pixels(*given))
+    options = {"keys": [FRONT, "action"], "offsets": {"action": range(50)}, "cache_size": 0}
+    with SeqDataLoader(store, batch_size=11, num_workers=0, **options) as loader:
+        [batch] = loader
+        assert batch.action.shape == (11, 50, 2)
+        assert loader.stats()["frames_decoded"] == len(converted) == 11
+
+
+def test_workers_give_the_same_bytes_after_the_parent_read(tmp_path):
+    assert_right(store := open_store(write_lerobot(tmp_path, images=True)))
+    runs = []
+    for workers in (0, 2):
+        with SeqDataLoader(store, batch_size=4, window_size=2, num_workers=workers) as loader:
+            runs.append(exact(loader))
+    assert runs[0] == runs[1] and len(runs[0]) == 4
+
+
+def test_a_declared_camera_or_column_that_is_absent_gives_one_warning(v3):
+    shutil.rmtree(v3 / "videos" / WRIST)
+    declare(v3, "reward", "float32")
+    store = warned(v3, f"no column 'reward'.*no video files were found for '{WRIST}'")
+    assert_right(store, cameras=[FRONT])
+
+
+def test_a_camera_that_some_episodes_lack_comes_by_name_with_a_mask(v2):
+    v2_video(v2, 1).unlink()
+    store = warned(v2, "no video for episodes 1;")
+    assert FRONT not in store.schema
+    found = store.read([4, 5, 8], [FRONT])
+    assert numbers(found[FRONT]) == [4, 0, 8]
+    assert found[f"window_info/present/{FRONT}"].tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("dtype", ["video", "float32"])
+def test_the_stored_types_count_and_not_the_declared_ones(tmp_path, dtype):
+    root = write_lerobot(tmp_path, images=True)
+    declare(root, "image", dtype)
+    declare(root, "action", "int64")
+    change_tables(root, lambda t: put(t, "task_index", t["task_index"].to_numpy() * 1.0))
+    assert_right(store := open_store(root), cameras=["image"])
+    assert [store.schema[key].dtype for key in ("action", "task_index")] == [np.float32, np.int64]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(
+    "template",
+    [
+        None,
+        "clips/{video_key}/{episode_index}.mp4",
+        "videos/{video_key}/chunk-{chunk_index:03d}/file-000.mp4",
+        "videos/chunk-{chunk_index:03d}/{video_key}/episode_000000.mp4",
+        "videos/chunk-000/{video_key}/episode_{file_index:06d}.mp4",
+        f"videos/{FRONT}/chunk-000/file-{{file_index:03d}}.mp4",
+    ],
+)
+def test_a_wrong_template_never_gives_another_file(tmp_path, version, template):
+    change_info(write_lerobot(tmp_path, version), video_path=template, data_path=template)
+    assert_right(open_store(tmp_path))
+
+
+def test_names_may_go_on_after_the_episode_number(v2):
+    for path in [*v2.rglob("episode_*")]:
+        path.rename(path.with_stem(f"{path.stem}_take1"))
+    assert_right(open_store(v2))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_index_columns_are_not_needed(tmp_path, version):
+    change_tables(write_lerobot(tmp_path, version), lambda table: table.select(["action"]))
+    assert_right(warned(tmp_path, "no column 'timestamp', 'episode_index'"))
+
+
+def test_rows_without_an_index_are_never_given_to_other_episodes(tmp_path):
+    root = write_lerobot(tmp_path, lengths=[3] * 4)
+    change_tables(root, lambda table: table.drop_columns(["episode_index"]))
+    (root / "data/chunk-000/file-000.parquet").unlink()
+    found = warned(root, "episodes 0, 1 have no data").read(range(6))
+    assert numbers(found[FRONT]) == found["index"].tolist() == list(range(6, 12))
+    drop_from_meta(root, "data/file_index")
+    with pytest.raises(DataError, match="file-001.parquet has no episode_index"):
+        open_store(root)
+
+
+def test_starts_that_meta_lacks_are_counted_only_if_the_frames_add_up(v3):
+    drop_from_meta(v3, "_timestamp")
+    assert_right(open_store(v3))
+    rewrite_video(v3 / f"videos/{FRONT}/chunk-000/file-000.mp4", range(20))
+    with pytest.raises(DataError, match="no from_timestamp for episode 1 in .*file-000.mp4"):
+        open_store(v3).read([5])
+
+
+def test_a_later_video_file_is_not_taken_for_the_only_one(v3):
+    drop_from_meta(v3, f"{WRIST}/file_index")
+    (v3 / f"videos/{WRIST}/chunk-000/file-000.mp4").unlink()
+    assert_right(warned(v3, f"no video files were found for '{WRIST}'"), cameras=[FRONT])
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+@pytest.mark.parametrize("dtype", ["binary", "image"])
+def test_pickled_columns_are_never_loaded(v2, dtype):
+    cell = pickle.dumps(Trap(v2 / "loaded"))
+    change_tables(v2, lambda table: put(table, "notes", [cell] * len(table)))
+    declare(v2, "notes", dtype)
+    assert_right(store := warned(v2, "left out .*'notes'"))
+    assert "notes" not in store.schema and not (v2 / "loaded").exists()
+
+
+def test_a_partial_download_gives_the_episodes_that_are_there(v2):
+    v2_table(v2, 0).unlink()
+    v2_table(v2, 2).write_text("version https://git-lfs.github.com/spec/v1")
+    store = warned(v2, "episode_000002.parquet.*episodes 0, 2 have no data")
+    assert_right(store, episodes=[1, 3])
+    assert store.splits == {"train": [0], "val": [1]}
+    (v2 / "meta/episodes.jsonl").unlink()
+    assert_right(warned(v2, "only 2 of 4 episodes"), episodes=[1, 3])
+
+
+def test_an_earlier_try_of_an_episode_is_passed_over(v3):
+    stale = pq.read_table(v3 / "data/chunk-000/file-001.parquet")[:2]
+    write_table(v3 / "data/chunk-000/file-002.parquet", stale)
+    assert_right(open_store(v3))
+
+
+def test_a_video_shorter_than_its_episode_fails_only_where_it_ends(v2):
+    rewrite_video(v2_video(v2, 2), range(8, 13))
+    store = open_store(v2)
+    assert numbers(store.read(range(13))[FRONT]) == list(range(13))
+    with pytest.raises(DataError, match="episode_000002.mp4 has no picture for frame 5"):
+        store.read([13])
+
+
+@pytest.mark.parametrize("lost", [[5], [6], [1, 2, 3, 5, 6, 9, 10, 11]])
+def test_pictures_that_a_video_dropped_are_not_replaced_by_neighbours(v3, lost):
+    kept = [n for n in range(15) if n not in lost]
+    path = v3 / f"videos/{FRONT}/chunk-000/file-000.mp4"
+    rewrite_video(path, kept, stamps=kept, options={"bf": "0"})
+    store = open_store(v3)
+    assert numbers(store.read(kept)[FRONT]) == kept
+    for frame in lost:
+        with pytest.raises(DataError, match="has no picture"):
+            store.read([frame])
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("jitter", [0, 0.02])
+def test_rows_that_were_cut_away_take_their_pictures_along(tmp_path, version, jitter):
+    def cut(table):
+        table = put(table, "timestamp", table["timestamp"].to_numpy() + jitter)
+        return table.filter(pa.array(~np.isin(table["index"].to_numpy(), [0, 8, 9, 12])))
+
+    change_tables(write_lerobot(tmp_path, version), cut)
+    drop_from_meta(tmp_path, "to_timestamp")
+    found = warned(tmp_path, "episodes 0, 2 have other lengths").read(range(15))
+    assert numbers(found[FRONT]) == found["index"].tolist()
+
+
+@pytest.mark.parametrize("cell", [None, [1.0], [1.0, None]])
+def test_a_null_or_short_row_fails_alone(v2, cell):
+    rows = [[1.0, 0.0], cell, [1.0, 2.0]]
+    write_table(v2_table(v2, 1), put(pq.read_table(v2_table(v2, 1)), "action", rows))
+    store = open_store(v2)
+    assert store.read([5, 7]).action.tolist() == [[1, 0], [1, 2]]
+    with pytest.raises(DataError, match="frame 1 of sequence 1, in .*episode_000001.parquet"):
+        store.read([6])
+
+
+def test_nested_lists_text_and_images_named_by_path(v2):
+    Image.new("RGB", (4, 3), (255, 0, 0)).save(v2 / "red.png")
+    cells = {"pose": [[1, 2, 3], [4, 5, 6]], "note": "é", "still": {"path": "red.png"}}
+    for key, cell in cells.items():
+        change_tables(v2, lambda table, key=key, cell=cell: put(table, key, [cell] * len(table)))
+    declare(v2, "still", "image")
+    found = open_store(v2).read([18])
+    assert (found.pose.tolist(), found.note.tolist()) == ([cells["pose"]], ["é"])
+    assert found.still.tolist() == [[[[255, 0, 0]] * 4] * 3]
+
+
+def test_an_unlisted_task_is_an_error(v2):
+    (v2 / "meta/tasks.jsonl").write_text(json.dumps({"task_index": 0, "task": "only"}))
+    assert open_store(v2).read([0]).task.tolist() == ["only"]
+    with pytest.raises(DataError, match="episode_000001.parquet has the task_index 1"):
+        open_store(v2).read([5])
+
+
+def test_another_version_and_broken_metadata_are_refused_by_name(v2):
+    (v2 / "meta/episodes.jsonl").write_text('{"episode_index": 0}\n{"episode_in')
+    with pytest.raises(DataError, match="line 2 of .*episodes.jsonl"):
+        open_store(v2)
+    change_info(v2, codebase_version="v1.6")
+    with pytest.raises(DataError, match="'v1.6'; v2.0, v2.1 and v3.0"):
+        open_store(v2)
+
+
+@pytest.mark.parametrize(("module", "extra"), [("pyarrow", "lerobot"), ("av", "video")])
+def test_a_missing_extra_is_named(v3, monkeypatch, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf"needs {module}: pip install 'framefeed\[{extra}\]'"):
+        open_store(v3)

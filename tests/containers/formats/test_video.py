@@ -1,0 +1,332 @@
+import os
+import struct
+import sys
+import warnings
+from collections import Counter
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from containers import open_store
+from containers.codecs.video import opening, timeline
+from containers.codecs.video.decoder import Decoder
+from containers.errors import DataError
+from containers.formats.recent import Memory
+from dataloader import SeqDataLoader
+from tests.containers.formats.videos import decoded, numbers, packets, picture, write_video
+from tests.support import exact, run_python
+
+OPEN = "keyint=12:min-keyint=12:bframes=3:b-adapt=0:scenecut=0:open-gop=1"
+OPEN_H264 = {"options": {"x264-params": OPEN.replace("12", "10")}}
+OPEN_HEVC = {
+    "codec": "libx265",
+    "options": {"x265-params": f"{OPEN.replace('12', '10')}:log-level=none:pools=none"},
+}
+MPEG = {"options": {"g": "12", "bf": "2"}}
+UNEVEN = np.cumsum([1, 1, 5, 2, 30] * 8).tolist()
+KINDS = {
+    "b-frames.mp4": {},
+    "b-frames.mkv": {},
+    "b-frames.ts": {},
+    "b-frames.avi": {},
+    "bare.h264": {},
+    "open.mp4": OPEN_H264,
+    "open.mkv": OPEN_H264,
+    "open.ts": OPEN_H264,
+    "open-hevc.mp4": OPEN_HEVC,
+    "open-hevc.ts": OPEN_HEVC,
+    "refresh.mp4": {"options": {"x264-params": "keyint=8:intra-refresh=1:bframes=0:scenecut=0"}},
+    "mpeg2.ts": {"codec": "mpeg2video", **MPEG},
+    "mpeg2.mpg": {"codec": "mpeg2video", **MPEG},
+    "mpeg4.mp4": {"codec": "mpeg4", **MPEG},
+    "mpeg4.avi": {"codec": "mpeg4", **MPEG},
+    "plain.avi": {"codec": "mpeg4", "options": {"g": "12"}},
+    "jpeg.avi": {"codec": "mjpeg", "options": {}, "pixels": "yuvj420p"},
+    "vp9.webm": {"codec": "libvpx-vp9", "options": {"g": "12", "cpu-used": "8"}},
+    "fragments.mp4": {"muxer": {"movflags": "frag_keyframe+empty_moov"}},
+    "uneven.mp4": {"stamps": UNEVEN},
+    "uneven.mkv": {"stamps": UNEVEN},
+    "late.mp4": {"stamps": range(500, 540)},
+    "late.mkv": {"stamps": range(500, 540)},
+    "late.ts": {"stamps": range(500, 540)},
+    "audio.mp4": {"audio": True},
+    "audio.mkv": {"audio": True},
+}
+
+
+@pytest.fixture
+def forgetful(monkeypatch):
+    """No decoded frame is kept, so that every step back is a seek."""
+    monkeypatch.setattr(Memory, "keep", lambda *arguments: None)
+
+
+@pytest.fixture
+def work(monkeypatch):
+    counts, go_to, decode = Counter(), Decoder._go_to, Decoder.decode
+
+    def seeking(self, *arguments):
+        counts["seeks"] += 1
+        return go_to(self, *arguments)
+
+    def decoding(self, number, passed):
+        return decode(self, number, lambda *shown: (counts.update(["frames"]), passed(*shown)))
+
+    monkeypatch.setattr(Decoder, "_go_to", seeking)
+    monkeypatch.setattr(Decoder, "decode", decoding)
+    return counts
+
+
+def whole(store, key="video"):
+    return store.read(range(sum(store.lengths)))[key]
+
+
+def assert_equals_pyav(path, stream=0, most=40):
+    expected, store = list(decoded(path, stream)), open_store(path, stream=stream)
+    assert store.lengths.tolist() == [len(expected)]
+    shuffled = np.random.default_rng(0).permutation(len(expected))[:most]
+    for frame in [*shuffled, *range(len(expected))]:
+        assert np.array_equal(store.read([frame]).video[0], expected[frame]), frame
+    return store
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_frame_is_exact_in_any_order(name, tmp_path, forgetful):
+    store = assert_equals_pyav(write_video(tmp_path / name, **KINDS[name]))
+    assert numbers(whole(store)) == list(range(40))
+    stamps = np.array(KINDS[name].get("stamps", range(40)))
+    assert np.allclose(whole(store, "timestamp"), (stamps - stamps[0]) / 25)
+    assert store.fps == (None if "uneven" in name else 25)
+
+
+def test_every_specimen_equals_a_sequential_decode(specimens):
+    files = sorted(specimens.glob("video-*/*"))
+    assert len(files) == 8
+    for file in files:
+        assert_equals_pyav(file)
+    assert_equals_pyav(specimens / "video-torchcodec/nasa_13013.mp4", stream=1)
+
+
+@pytest.mark.parametrize("folder", ["video-decord", "video-torchcodec"])
+def test_specimens_of_unlike_sizes_give_one_warning_and_can_be_resized(specimens, folder):
+    with pytest.warns(UserWarning, match="resize=") as caught:
+        store = open_store(specimens / folder)
+    assert len(caught) == 1
+    with pytest.raises(DataError, match=r"(video_90.mov|h264_10bits.mp4) is .*resize="):
+        store.read([store.lengths[0]])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        store = open_store(specimens / folder, resize=(8, 8))
+    assert store.read(np.cumsum(store.lengths) - 1).video.shape == (4, 8, 8, 3)
+
+
+def test_frames_that_an_edit_list_hides_are_no_frames(tmp_path, forgetful):
+    store = assert_equals_pyav(write_video(tmp_path / "a.mp4", stamps=range(-5, 35)))
+    assert numbers(whole(store)) == list(range(5, 40))
+
+
+def test_a_recording_that_starts_between_key_frames_starts_at_the_next(tmp_path, forgetful):
+    path = write_video(tmp_path / "a.ts", **OPEN_H264)
+    path.write_bytes(path.read_bytes()[packets(path)[3][0] :])
+    store = open_store(path)
+    assert numbers(store.read([29, 0, 15]).video) == [39, 10, 25]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_the_ntsc_rate_is_found_despite_rounded_stamps(tmp_path, name):
+    path = write_video(tmp_path / name, 90, rate=Fraction(30000, 1001))
+    assert open_store(path).fps == pytest.approx(30000 / 1001, rel=1e-9)
+
+
+def test_a_phone_video_is_turned_upright(tmp_path):
+    data = bytearray(write_video(path := tmp_path / "a.mp4", [5, 6]).read_bytes())
+    clockwise = 0, 1 << 16, 0, -1 << 16, 0, 0, 0, 0, 1 << 30
+    struct.pack_into(">9i", data, data.index(b"tkhd") + 44, *clockwise)
+    path.write_bytes(data)
+    stored = whole(open_store(path, rotate=False))
+    assert numbers(stored) == [5, 6]
+    assert np.array_equal(whole(open_store(path)), np.rot90(stored, -1, (1, 2)))
+
+
+def test_depth_of_16_bits_and_an_odd_size_is_exact(tmp_path):
+    depth = np.random.default_rng(0).integers(0, 65536, (3, 17, 23), np.uint16)
+    depth[:, 0, :4] = 0, 255, 256, 65535
+    found = whole(open_store(write_video(tmp_path / "a.mkv", depth, "ffv1", {}, pixels="gray16le")))
+    assert found.dtype == np.uint16 and np.array_equal(found, depth)
+
+
+def test_colour_of_an_odd_size(tmp_path):
+    frames = [picture(n, 35, 51) for n in range(5)]
+    store = assert_equals_pyav(write_video(tmp_path / "a.webm", frames, "libvpx-vp9", {}))
+    assert store.schema["video"].shape == (35, 51, 3) and numbers(whole(store)) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libvpx-vp9"])
+@pytest.mark.parametrize("is_full", [False, True], ids=["limited", "full"])
+@pytest.mark.parametrize("matrix", [(6, 0.299, 0.114), (1, 0.2126, 0.0722)], ids=["601", "709"])
+def test_colours_follow_the_stated_matrix_and_range(tmp_path, codec, is_full, matrix):
+    (space, red, blue), colours, frames = matrix, [(255, 0, 0), (40, 180, 90), (30, 30, 30)], []
+    for r, g, b in np.array(colours) / 255:
+        y = red * r + (1 - red - blue) * g + blue * b
+        yuv = np.array([y, (b - y) / (2 - 2 * blue), (r - y) / (2 - 2 * red)])
+        yuv = yuv * 255 + (0, 128, 128) if is_full else yuv * (219, 224, 224) + (16, 128, 128)
+        planes = np.uint8(yuv.round().clip(0, 255)).repeat([1024, 256, 256]).reshape(48, 32)
+        frames.append(av.VideoFrame.from_ndarray(planes, "yuv420p"))
+    lossless = {"qp": "0"} if codec == "libx264" else {"lossless": "1"}
+    tags = {"colorspace": space, "color_range": 1 + is_full}
+    store = open_store(write_video(tmp_path / "a.mkv", frames * 4, codec, lossless, **tags))
+    for _ in range(2):  # the second time from kept frames
+        assert np.abs(whole(store)[:3, 9, 9] - np.array(colours)).max() <= 3
+
+
+@pytest.mark.parametrize("name", ["b-frames.mp4", "open.mp4", "b-frames.ts", "mpeg4.avi"])
+def test_consecutive_frames_are_decoded_once_without_seeking(name, tmp_path, work, forgetful):
+    store = open_store(write_video(tmp_path / name, **KINDS[name]))
+    assert [numbers(store.read([n]).video[0]) for n in range(40)] == list(range(40))
+    assert work == {"seeks": 1, "frames": 40}
+
+
+def test_a_group_of_pictures_is_not_decoded_again_for_each_frame(tmp_path, work):
+    store = open_store(write_video(tmp_path / "a.mp4", 48))
+    assert [numbers(store.read([n]).video[0]) for n in range(48)[::-1]] == list(range(48))[::-1]
+    assert work == {"seeks": 4, "frames": 48}
+
+
+@pytest.mark.parametrize("name", ["b-frames.mp4", "b-frames.ts", "open.mkv", "plain.avi"])
+def test_a_late_frame_costs_only_its_own_group(name, tmp_path, work):
+    store = open_store(write_video(tmp_path / name, 200, **KINDS[name]))
+    assert numbers(store.read([185]).video) == [185]
+    assert work["frames"] <= 12
+
+
+def right_or_refused(path, good):
+    """How many frames could be read."""
+    count = 0
+    try:
+        store = open_store(path)
+    except DataError as error:
+        assert path.name in str(error)
+        return 0
+    for frame in np.random.default_rng(0).permutation(store.lengths[0]):
+        try:
+            assert np.array_equal(store.read([frame]).video[0], good[frame]), frame
+            count += 1
+        except DataError as error:
+            assert path.name in str(error)
+    return count
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.avi"])
+def test_a_truncated_video_never_gives_a_wrong_frame(tmp_path, name):
+    path = write_video(tmp_path / name, muxer={"movflags": "faststart"} if "mp4" in name else {})
+    good, data = list(decoded(path)), path.read_bytes()
+    for start, size in packets(path)[24:30]:
+        for end in (start, start + size // 2):
+            path.write_bytes(data[:end])
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                assert 18 <= right_or_refused(path, good) < 30
+            if name != "a.ts":  # which states no length
+                assert [f"{name} is cut short" in str(each.message) for each in caught] == [True]
+
+
+@pytest.mark.parametrize("name", ["b-frames.mp4", "open.mp4", "mpeg4.mp4"])
+def test_damage_is_an_error_that_spares_the_other_groups(tmp_path, name):
+    path = write_video(tmp_path / name, **KINDS[name])
+    good, data = list(decoded(path)), path.read_bytes()
+    for start, size in packets(path)[13:18]:
+        path.write_bytes(data[:start] + bytes(size) + data[start + size :])
+        assert 15 <= right_or_refused(path, good) < 40
+
+
+def test_packets_that_a_broadcast_lost_give_a_warning(tmp_path):
+    path = write_video(tmp_path / "a.ts")
+    data, places = path.read_bytes(), packets(path)
+    path.write_bytes(data[: places[14][0]] + data[places[16][0] :])
+    with pytest.warns(UserWarning, match="a.ts has lost data"):
+        assert open_store(path).lengths.tolist() == [38]
+
+
+def test_an_unreadable_file_is_left_out_of_a_folder_and_refused_alone(tmp_path):
+    data = write_video(tmp_path / "a.mp4", 3).read_bytes()
+    (tmp_path / "b.mp4").write_bytes(data[: len(data) // 2])
+    with pytest.warns(UserWarning, match=r"cannot decode .*b\.mp4.*left out"):
+        assert open_store(tmp_path).lengths.tolist() == [3]
+    with pytest.raises(DataError, match=r"b\.mp4"):
+        open_store(tmp_path / "b.mp4")
+    with pytest.raises(DataError, match="no decodable stream 1"):
+        open_store(tmp_path / "a.mp4", stream=1)
+
+
+@pytest.mark.parametrize(("code", "is_damage"), [(1, True), (13, False), (24, False)])
+def test_only_the_file_itself_is_blamed_as_damaged(code, is_damage):
+    """Decoders return -1, which reads as "operation not permitted"; 24 is "too many files"."""
+    with pytest.raises(DataError if is_damage else OSError), opening.as_data_errors("a.mp4"):
+        av.error.err_check(-code)
+
+
+def test_a_saved_timeline_is_used_until_the_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "_SMALLEST_SAVED", 0)
+    open_store(path := write_video(tmp_path / "a.mp4", 5))
+    with monkeypatch.context() as patch:
+        patch.setattr(timeline, "_scan", None)
+        assert numbers(whole(open_store(path))) == [0, 1, 2, 3, 4]
+    assert numbers(whole(open_store(write_video(path, [7, 8])))) == [7, 8]
+
+
+def test_a_folder_has_a_sequence_for_each_file_in_natural_order(tmp_path):
+    for number, name in enumerate(["clip2.mp4", "clip10.MKV", "more é/clip 1.mp4"]):
+        write_video(tmp_path / name, [number] * (number + 1))
+    (tmp_path / "._clip2.mp4").write_bytes(b"left by macOS")
+    store = open_store(tmp_path)
+    assert store.lengths.tolist() == [1, 2, 3] and numbers(whole(store)) == [0, 1, 1, 2, 2, 2]
+    assert store.file_of(2).endswith("clip10.MKV")
+
+
+def test_a_layout_makes_cameras_of_files(tmp_path):
+    videos = {"0/left": [1, 2], "0/right": [3, 4, 5], "1/left": [6], "1/right": [7]}
+    for name, frames in videos.items():
+        write_video(tmp_path / f"{name}.mp4", frames)
+    with pytest.warns(UserWarning, match="right.mp4 has 3 frames, so the sequence ends"):
+        store = open_store(tmp_path, layout="{sequence}/{key}")
+    assert [numbers(whole(store, key)) for key in ("left", "right")] == [[1, 2, 6], [3, 4, 7]]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors as Linux does")
+def test_2000_videos_are_read_with_128_descriptors(tmp_path):
+    first = write_video(tmp_path / "0.mp4", 2, "mpeg4", {})
+    for number in range(1, 2000):
+        os.link(first, tmp_path / f"{number}.mp4")
+    script = """
+        import resource, sys, psutil
+        from containers import open_store
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        store, process = open_store(sys.argv[1]), psutil.Process()
+        for part in (range(1, 1000, 2), range(1001, 4000, 2)):
+            assert all(store.read([frame]).video[0, 0, 0, 0] > 200 for frame in part)
+            print(process.num_fds(), process.memory_info().rss >> 20)
+    """
+    files, memory, files_later, memory_later = map(int, run_python(script, tmp_path).split())
+    assert files_later == files and memory_later < memory + 30
+
+
+def test_workers_give_the_same_bytes_after_the_parent_used_video(tmp_path):
+    for number in range(3):
+        write_video(tmp_path / f"{number}.mp4", range(100 * number, 100 * number + 30))
+    whole(store := open_store(tmp_path))
+    runs = []
+    for workers in (0, 2):
+        with SeqDataLoader(store, batch_size=8, window_size=3, num_workers=workers) as loader:
+            runs.append(exact(loader))
+            batch = next(iter(loader))
+            firsts = 100 * batch.window_info.sequence + batch.window_info.frame
+            assert numbers(batch.video) == (firsts[:, None] + np.arange(3)).tolist()
+    assert runs[0] == runs[1]
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    path = write_video(tmp_path / "a.mp4", 2)
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(ImportError, match=r"needs av: pip install 'framefeed\[video\]'"):
+        open_store(path)
