@@ -36,14 +36,14 @@ class Epochs:
     def _upcoming(self) -> Position:
         return self._next or Position(self.saved.epoch + 1, 0)
 
-    def _prepare_next(self) -> Position:
+    def prepare_next(self) -> Position:
         self.saved = self._next = self._upcoming()
         self._leader = None
         return self.saved
 
     def new_cursor(self) -> Cursor:
         self._newest_setting = self._setting
-        return Cursor(self._upcoming() if self._running() else self._prepare_next(), self._setting)
+        return Cursor(self._upcoming() if self._running() else self.prepare_next(), self._setting)
 
     def load(self, position: Position) -> None:
         self.saved = self._next = position
@@ -62,7 +62,7 @@ class Epochs:
             )
         self._next, self._is_loaded = Position(epoch, 0), False
         if not (self._running() and self.saved.epoch == epoch):
-            self._prepare_next()
+            self.prepare_next()
 
     def before_batch(self, cursor: Cursor) -> None:
         if cursor.has_begun:
@@ -71,7 +71,7 @@ class Epochs:
             takes_next = cursor.setting >= self._newest_setting
         cursor.has_begun = True
         if takes_next:
-            cursor.position = self._prepare_next()
+            cursor.position = self.prepare_next()
             self._leader, self._next, self._is_loaded = weakref.ref(cursor), None, False
 
     def after_batch(self, cursor: Cursor, position: Position) -> None:

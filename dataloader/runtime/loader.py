@@ -126,6 +126,11 @@ class Loader:
         with self._lock:
             self._stop()
 
+    def _leave_iterators(self) -> None:
+        """Let the state be that of the next iterator, and no longer follow a half-used one."""
+        with self._lock:
+            self._epochs.prepare_next()
+
     def _annotate(self, batch: Any, job: Job) -> Any:
         """For subclasses: the batch before it moves to the device."""
         return batch

@@ -1,0 +1,111 @@
+"""Feed: any iterable of batches, pass after pass, with a position that can be saved."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from dataloader.runtime.loader import Loader
+from dataloader.training import generators
+from dataloader.training.world import World
+
+
+def set_epoch(loader: Any, epoch: int) -> None:
+    for each in (loader, getattr(loader, "sampler", None)):
+        if hasattr(each, "set_epoch"):
+            each.set_epoch(epoch)  # type: ignore[union-attr]
+
+
+class Feed:
+    """A loader without a state of its own is resumed by repeating its pass up to the position."""
+
+    def __init__(self, loader: Any, device: torch.device, world: World) -> None:
+        self._loader = loader
+        self._device, self._world = device, world
+        try:
+            self.length: int | None = len(self._loader)
+        except TypeError:
+            self.length = None
+        self._has_state = hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
+        self._iterator: Iterator[Any] | None = None
+        self._passes = self._taken = 0
+        self._opening: dict[str, Any] | None = None  # the generators when this pass began
+        # A hand-written loop takes its first batch before the first checkpoint is saved.
+        self.pinned = loader.state_dict() if isinstance(loader, Loader) else None
+
+    def prepare(self) -> None:
+        """Make the loader's state say where the next batch will come from."""
+        if self._loader is None:
+            raise ValueError("fit needs a loader; without one, use `with trainer.step():`")
+        if isinstance(self._loader, Loader) and self._iterator is None:
+            self._loader._leave_iterators()
+        self.pinned = None
+
+    def take(self, count: int) -> tuple[list[Any], bool]:
+        """Up to `count` batches of one pass, and whether that is now known to be over."""
+        if self._iterator is None:
+            self._iterator = self._open()
+        batches = list(itertools.islice(self._iterator, count))
+        self._taken += len(batches)
+        is_over = len(batches) < count
+        if not is_over and self.length is not None and self._taken >= self.length:
+            if extra := list(itertools.islice(self._iterator, 1)):  # len() was only an estimate
+                self._iterator = itertools.chain(extra, self._iterator)
+            is_over = not extra
+        own = len(batches), is_over
+        if self._world.sum(*own) != [self._world.size * each for each in own]:
+            raise ValueError("the ranks' loaders differ in their number of batches; even them out")
+        if not self._taken:
+            raise ValueError(
+                "the loader gave no batch: it is empty, or an iterator that was used up"
+            )
+        if is_over:
+            self._iterator, self._passes, self._taken = None, self._passes + 1, 0
+        return batches, is_over
+
+    def _open(self) -> Iterator[Any]:
+        if self._has_state and (self._taken or isinstance(self._loader, Loader)):
+            return iter(self._loader)
+        set_epoch(self._loader, self._passes)
+        if not (self._taken and self._opening):
+            self._opening = generators.capture(self._device) | self._own_generator()
+            return iter(self._loader)
+        with generators.kept(self._device):
+            generators.restore(self._opening, self._device)
+            self._restore_own_generator(self._opening)
+            iterator = iter(self._loader)
+            self._taken = sum(1 for _ in itertools.islice(iterator, self._taken))
+        return iterator
+
+    def _own_generator(self) -> dict[str, Any]:
+        own = getattr(self._loader, "generator", None)  # as torch's DataLoader may have
+        return {"own": own.get_state()} if isinstance(own, torch.Generator) else {}
+
+    def _restore_own_generator(self, state: Mapping[str, Any]) -> None:
+        if "own" in state and self._own_generator():
+            self._loader.generator.set_state(state["own"])
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {"passes": self._passes, "taken": self._taken, "length": self.length}
+        if self._has_state:
+            return state | {"loader": self.pinned or self._loader.state_dict()}
+        return state | {"opening": self._opening} | self._own_generator()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if self._loader is None:
+            return
+        if self._has_state != ("loader" in state) and (state["taken"] or "loader" in state):
+            raise ValueError(
+                "the checkpoint's position belongs to another kind of loader. To take only the "
+                "weights, use load(path, only='models')"
+            )
+        if "loader" in state:
+            self._loader.load_state_dict(state["loader"])
+        self._restore_own_generator(state)
+        self._iterator, self._opening = None, state.get("opening")
+        self._passes, self._taken = state["passes"], state["taken"]
+        self.pinned = state.get("loader")
+        if self._taken and self.length and state["length"] not in (None, self.length):
+            # Another batch size. Too few is safe, as the loader's end is found anyway.
+            self._taken = max(self._taken * self.length // state["length"] - 1, 1)

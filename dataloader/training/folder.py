@@ -1,0 +1,56 @@
+"""RunFolder: a trainer's `out_dir`, which only rank 0 writes, and never over another run."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dataloader.training import checkpoints
+from dataloader.training.world import World
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str] | None, world: World) -> None:
+        self.path = None if path is None else Path(path).expanduser().absolute()
+        self._world = world
+        self.is_ours = False
+        self.ranking: checkpoints.Ranking = {}
+
+    def needed_by(self, user: str) -> Path:
+        if self.path is None:
+            raise ValueError(f"{user} needs a folder: pass out_dir= to the Trainer")
+        return self.path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.needed_by("a checkpoint") / checkpoints.FOLDER
+
+    def outputs(self) -> list[Path]:
+        """The files that runs have left."""
+        patterns = f"{checkpoints.FOLDER}/ckpt_*.pth", "events.out.tfevents.*"
+        return [each for pattern in patterns for each in self.needed_by("this").glob(pattern)]
+
+    def claim(self) -> None:
+        if self.path is not None and not self.is_ours:
+            if self._world.on_first(self.outputs):
+                raise FileExistsError(
+                    f"{self.path} holds another run. Continue it with resume='auto', or choose "
+                    "another out_dir"
+                )
+            self.is_ours = True
+
+    def latest(self) -> Path | None:
+        return self._world.on_first(lambda: checkpoints.latest(self.checkpoints))
+
+    def holds(self, path: Path) -> bool:
+        return self.path is not None and path.resolve().parent == self.checkpoints.resolve()
+
+    def save(self, state: Mapping[str, Any], step: int) -> Path:
+        def write() -> Path:
+            checkpoints.remove_leftovers(self.checkpoints)
+            checkpoints.write(state, path := checkpoints.path_of(self.checkpoints, step))
+            checkpoints.relink(self.checkpoints, self.ranking, step)
+            return path
+
+        self.claim()
+        return self._world.on_first(write)

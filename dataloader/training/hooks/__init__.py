@@ -1,0 +1,1 @@
+"""The ready hooks, one job to a file."""

@@ -1,0 +1,82 @@
+"""Schedule."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from dataloader.training.hook import Hook
+from dataloader.training.hooks.checkpoint import full_name
+from dataloader.training.step import Step
+from dataloader.training.trainer import Trainer
+
+FACTOR = "back_off_factor"  # in a parameter group: what BackOff has multiplied its rate by
+
+
+class Schedule(Hook):
+    """A torch scheduler, or a function from the step to the rate.
+
+    With `every=None` the scheduler is only saved, and you step it.
+    """
+
+    priority = 150
+
+    def __init__(
+        self,
+        schedule: Any,
+        every: Any = (1, "iteration"),
+        *,
+        optimizer: str | None = None,
+        metric: str = "loss",
+        **settings: Any,
+    ) -> None:
+        super().__init__(every=every, **settings)
+        self._is_function = not hasattr(schedule, "step")
+        if self._is_function and not callable(schedule):
+            raise TypeError(f"schedule must be a scheduler or a function, got {schedule!r:.60}")
+        self._schedule, self._optimizer, self._metric = schedule, optimizer, full_name(metric)
+        self._note_count()
+
+    def _note_count(self) -> None:
+        self._count = getattr(self._schedule, "last_epoch", None)
+
+    def open(self, trainer: Trainer) -> None:
+        if self._optimizer not in (None, *trainer.optimizers):
+            raise ValueError(f"there is no optimizer {self._optimizer!r}: {[*trainer.optimizers]}")
+        if self._is_function and not trainer._has_begun:
+            self(trainer)
+        self._note_count()
+
+    def after_step(self, trainer: Trainer, step: Step) -> None:
+        if self.every is not None and getattr(self._schedule, "last_epoch", None) != self._count:
+            raise RuntimeError(
+                "this scheduler is stepped by its Schedule hook, and was also stepped by hand. "
+                "To step it yourself, pass every=None"
+            )
+
+    def __call__(self, trainer: Trainer) -> None:
+        if self._is_function:
+            rate = float(self._schedule(trainer.iteration))
+            for name, optimizer in trainer.optimizers.items():
+                for group in optimizer.param_groups if self._optimizer in (None, name) else ():
+                    group["lr"] = rate * group.get(FACTOR, 1)
+            return
+        is_watching = isinstance(self._schedule, ReduceLROnPlateau)
+        values = [trainer.metric(self._metric)] if is_watching else []
+        if None in values:
+            return
+        backed_off = [group for group in self._schedule.optimizer.param_groups if FACTOR in group]
+        for group in backed_off:
+            group["lr"] /= group[FACTOR]
+        self._schedule.step(*values)
+        for group in backed_off:
+            group["lr"] *= group[FACTOR]
+        self._note_count()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self._is_function else self._schedule.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not self._is_function:
+            self._schedule.load_state_dict(dict(state))
+        self._note_count()

@@ -1,0 +1,35 @@
+"""Step: what `with trainer.step() as step:` gives."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from dataloader.training import batches as batch_facts
+from dataloader.training.metrics import as_metrics, widened
+
+
+class Step:
+    def __init__(self, batches: tuple[Any, ...], finish: Callable[["Step"], None]) -> None:
+        self.batches = batches
+        self.samples = sum(map(batch_facts.size_of, batches)) or 1
+        self.metrics: dict[str, torch.Tensor] = {}
+        self._finish = finish
+        self._is_deferred = self._is_waiting = self._is_averaged = False
+        self._ends_epoch: bool | None = None
+
+    def report(self, result: Any = None, /, **metrics: Any) -> None:
+        """A loss, or means over this step's samples by name."""
+        named: Mapping[str, Any] = as_metrics({} if result is None else result, "a step")
+        for key, value in as_metrics({**named, **metrics}, "a step").items():
+            self.metrics[key] = widened(value).mean()
+
+    def defer(self) -> None:
+        """The end of the block will not complete this step; `complete` will."""
+        self._is_deferred = True
+
+    def complete(self) -> None:
+        if not self._is_waiting:
+            raise RuntimeError("only a deferred step is completed by hand: once, after its block")
+        self._is_waiting = False
+        self._finish(self)

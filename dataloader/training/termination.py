@@ -1,0 +1,29 @@
+"""Termination: SIGTERM only leaves a note, which the trainer reads after each step."""
+
+import signal
+import threading
+from typing import Any
+
+EXIT_CODE = 128 + signal.SIGTERM
+
+
+class Termination:
+    """A context that may be entered again from within."""
+
+    def __init__(self) -> None:
+        self.is_requested = False
+        self._handlers: list[Any] = []
+
+    def _note(self, *_: Any) -> None:
+        self.is_requested = True
+
+    def __enter__(self) -> None:
+        is_main = threading.current_thread() is threading.main_thread()
+        self._handlers.append(signal.signal(signal.SIGTERM, self._note) if is_main else None)
+
+    def __exit__(self, *_: object) -> None:
+        if (handler := self._handlers.pop()) is not None:
+            signal.signal(signal.SIGTERM, handler)
+        if self.is_requested and not self._handlers:  # it came after the last step
+            self.is_requested = False
+            raise SystemExit(EXIT_CODE)

@@ -1,0 +1,342 @@
+"""Trainer: a loop over steps. Everything else is a hook. docs/training.md explains it."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch.optim import Optimizer
+
+from containers import arguments, keys
+from dataloader.training import checkpoints, state
+from dataloader.training.clock import Clock, Stopwatch
+from dataloader.training.evaluation import Evaluation
+from dataloader.training.feed import Feed
+from dataloader.training.folder import RunFolder
+from dataloader.training.hook import Hook, Hooks
+from dataloader.training.hooks.stop import Stop
+from dataloader.training.hooks.validate import Validate
+from dataloader.training.metrics import Tally
+from dataloader.training.models import MAIN, Models, named
+from dataloader.training.step import Step
+from dataloader.training.termination import EXIT_CODE, Termination
+from dataloader.training.update import Update, parameters_of
+from dataloader.training.world import World
+
+PathLike = str | os.PathLike[str]
+
+
+class Trainer:
+    def __init__(
+        self,
+        model: torch.nn.Module | Mapping[str, torch.nn.Module],
+        optimizer: Optimizer | Mapping[str, Optimizer],
+        step: Callable[[Any, Any], Any] | None = None,
+        loader: Iterable[Any] | None = None,
+        out_dir: PathLike | None = None,
+        hooks: Iterable[Hook | Callable[..., Any]] = (),
+        *,
+        accumulate: int = 1,
+        precision: str | torch.dtype | None = None,
+        compile: bool = False,
+        frozen: keys.Patterns = (),
+        split_on_oom: bool = False,
+        update: Callable[[Any, Any, Any], Any] | None = None,
+        unwrap: Callable[[torch.nn.Module], torch.nn.Module] | None = None,
+        steps_per_epoch: int | None = None,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._accumulate = arguments.integer("accumulate", accumulate, minimum=1)
+        if update and (accumulate > 1 or precision or split_on_oom):
+            raise ValueError("your own update must itself accumulate, cast and split batches")
+        self._models = Models(model, unwrap, arguments.flag("compile", compile))
+        self._models.freeze(frozen)
+        self.optimizer, self.optimizers = optimizer, named("optimizer", optimizer, Optimizer)
+        self.loader, self.extras = loader, arguments.text_mapping("extras", extras)
+        self.device, self._world = self._models.device, World(self._models.device)
+        self.rank, self.world_size = self._world.rank, self._world.size
+        self._update = Update(step, update, precision, split_on_oom, self.device)
+        self._feed = Feed(loader, self.device, self._world)
+        self._folder = RunFolder(out_dir, self._world)
+        self.out_dir = self._folder.path
+        self._epochs_are_passes = steps_per_epoch is None
+        if steps_per_epoch is not None:
+            arguments.integer("steps_per_epoch", steps_per_epoch, minimum=1)
+        elif self._feed.length:
+            steps_per_epoch = math.ceil(self._feed.length / accumulate)
+        self._clock, self._executions = Clock(steps_per_epoch), Clock(steps_per_epoch)
+        self._watch, self._termination = Stopwatch(), Termination()
+        self.metrics: dict[str, Any] = {}
+        self._metric_names: set[str] = set()
+        self._step: Step | None = None
+        self._run: ExitStack | None = None
+        self._has_begun = self._is_ending = False
+        self._hooks, self._stop = Hooks(), Stop()
+        for hook in (self._stop, *hooks):
+            self.add_hook(hook)
+
+    # The loop
+
+    def fit(self, until: Any = None, resume: bool | PathLike = False) -> None:
+        self._stop.aim(until)
+        self._resume(resume)
+        self._feed.prepare()
+        try:
+            with self._termination, self._reporting_errors():
+                self._open()
+                self._is_ending |= self._stop.is_reached(self)
+                while not self._is_ending:
+                    batches, is_over = self._feed.take(self._accumulate)
+                    if batches:
+                        with self.step(*batches) as step:
+                            step._ends_epoch = is_over if self._epochs_are_passes else None
+                            self._update(self, step)
+                    elif self._epochs_are_passes:  # no len() had foretold this end
+                        self._clock.end_epoch()
+                        self._executions.end_epoch()
+                        self.metrics = {}
+                        self._run_hooks(lambda hook, trigger: trigger._fires(self, self._clock))
+                self.close()
+        finally:
+            self._shut()
+
+    @contextmanager
+    def step(self, *batches: Any) -> Iterator[Step]:
+        """One update. Its batches, if given, weight its metrics and are named in errors."""
+        with self._reporting_errors():
+            self._open()
+            self._watch.lap("data_loading")
+            self._step = step = Step(batches, self._complete)
+            with ExitStack() as stack:
+                for name, optimizer in self.optimizers.items():
+                    callback = partial(self._before_update, name)
+                    stack.enter_context(optimizer.register_step_pre_hook(callback))
+                yield step
+            self._watch.lap("optimize")
+            elapsed = time.monotonic() - self._started
+            is_terminated, second = self._world.sum(
+                self._termination.is_requested, 0 if self.rank else elapsed
+            )
+            self._executions.advance(step._ends_epoch, second)
+            step._is_waiting = step._is_deferred
+            if step._is_deferred:
+                self._run_hooks(lambda h, t: h.is_async and t._fires(self, self._executions))
+            else:
+                self._complete(step)
+        if is_terminated:
+            self._terminate()
+
+    def _before_update(self, name: str, optimizer: Optimizer, *_: Any) -> None:
+        self._watch.lap("backward")
+        if self._step and not self._step._is_averaged:
+            self._average_gradients(optimizer)
+        if not getattr(optimizer, "found_inf", False):  # or a fused one will skip its step
+            for hook in self._hooks:
+                hook.before_update(self, name, optimizer)
+
+    def _average_gradients(self, optimizer: Optimizer) -> None:
+        if self.world_size > 1:
+            own = [p for p in parameters_of(optimizer) if p not in self._models.self_averaging]
+            self._world.average_gradients(own)
+
+    def _complete(self, step: Step) -> None:
+        self._open()
+        self._clock.advance(step._ends_epoch, self._executions.second)
+        self._step, self.metrics = step, {f"training/{k}": v for k, v in step.metrics.items()}
+        self._watch.lap("bookkeeping")
+        for hook in self._hooks:
+            hook.after_step(self, step)
+        self._run_hooks(
+            lambda hook, trigger: (
+                not step._is_deferred and trigger._fires(self, self._executions)
+                if hook.is_async
+                else trigger._fires(self, self._clock)
+            )
+        )
+        step.batches = ()  # so that the loader gets its memory back
+
+    def _run_hooks(self, is_due: Callable[..., bool]) -> None:
+        self._is_ending |= self._stop.is_reached(self)
+        self._hooks.run(self, is_due)
+        self._watch.lap("hooks")
+
+    # A run's beginning and end
+
+    def _resume(self, resume: bool | PathLike) -> None:
+        if resume == "auto":
+            self._folder.is_ours, resume = True, self._folder.latest() or False
+        if resume:
+            self.load(None if resume is True else resume)
+
+    def _open(self) -> None:
+        if self._run is not None:
+            return
+        self._folder.claim()
+        self._run, self._started = ExitStack(), time.monotonic() - self._clock.second
+        self._world.copy_from_first(self._models.tensors())
+        self._models.start_training()
+        for hook in self._hooks:
+            self._open_hook(hook)
+        if not self._has_begun:
+            self._has_begun = True
+            self._hooks.run(self, lambda hook, _: hook.at_start)
+        self._feed.pinned = None
+        self._watch.restart()
+
+    def _open_hook(self, hook: Hook) -> None:
+        if self._run is not None:
+            hook.open(self)
+            self._run.callback(hook.close, self)
+
+    def _shut(self) -> None:
+        run, self._run, self._is_ending = self._run, None, False
+        if run is not None:
+            run.close()
+
+    def _terminate(self) -> None:
+        if self.out_dir is not None:
+            self.save()
+        self._termination.is_requested = False
+        self._shut()
+        raise SystemExit(EXIT_CODE)
+
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self._run is not None:
+                self._hooks.fail(self, error)
+                self._shut()
+            raise
+
+    def stop(self) -> None:
+        """End `fit` after this step's hooks."""
+        self._is_ending = True
+
+    def close(self) -> None:
+        """Run the hooks that wait for the end, and close their files. The loader stays open."""
+        if self._run is not None:
+            self._is_ending = True
+            with self._reporting_errors():
+                self._hooks.run(self, lambda *_: False)
+        self._shut()
+
+    def __enter__(self) -> Self:
+        self._termination.__enter__()
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        try:
+            self._shut() if kind else self.close()
+        finally:
+            self._termination.__exit__()
+
+    # The other verbs
+
+    def validate(self, loader: Iterable[Any] | None = None, **options: Any) -> dict[str, float]:
+        """With the options of `Validate`; by default, as the hook named "validation" does."""
+        if loader is not None:
+            return Evaluation(loader, **options)(self)
+        if options or not isinstance(hook := self.hook("validation"), Validate):
+            raise ValueError("validate needs a loader")
+        return hook._evaluation(self)
+
+    def save(self, path: PathLike | None = None) -> Path:
+        """By default as the newest checkpoint in `out_dir`. Every rank must call it."""
+        whole = self.state_dict()
+        if path is None:
+            return self._folder.save(whole, self.iteration)
+        self._world.on_first(lambda: checkpoints.write(whole, Path(path)))
+        return Path(path)
+
+    def load(self, path: PathLike | None = None, only: str | Collection[str] | None = None) -> None:
+        """By default the newest checkpoint. `only` is of "models", "optimizers" and "extras"."""
+        if (path := path or self._folder.latest()) is None:
+            raise FileNotFoundError(f"there is no checkpoint in {self._folder.checkpoints}")
+        self._load(checkpoints.read(Path(path)), only)
+        if only is None and self._folder.holds(Path(path)):
+            self._folder.is_ours = True
+        elif only is None:  # it ranks the files of another folder
+            self._folder.ranking = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        self._check_access()
+        return state.capture(self)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._load(state_dict, None)
+
+    def _load(self, saved: Any, only: str | Collection[str] | None) -> None:
+        self._check_access()
+        state.restore(self, saved, only)
+        self._started = time.monotonic() - self._clock.second
+        if self._run is not None:
+            self._feed.pinned = None
+
+    # For hooks
+
+    def add_hook(self, hook: Hook | Callable[..., Any], **settings: Any) -> None:
+        """`settings` are those of `Hook`, for a plain function."""
+        if isinstance(hook, Hook) and settings:
+            raise TypeError("give the settings to the Hook itself")
+        self._hooks.add(hook := hook if isinstance(hook, Hook) else Hook(hook, **settings))
+        self._open_hook(hook)
+
+    def hook(self, name: str) -> Hook:
+        return self._hooks[name]
+
+    def needs_model_state(self) -> bool:
+        """Whether a hook may look at the models once the coming step is complete."""
+        ahead = self._clock.ahead()
+        return self._hooks.need_model_state(ahead, self._stop.may_stop(ahead))
+
+    def _check_access(self) -> None:
+        if (entry := self._hooks.running) and not entry.hook.needs_model_state:
+            raise RuntimeError(f"the hook {entry.name} uses a model without needs_model_state=True")
+
+    @property
+    def models(self) -> dict[str, torch.nn.Module]:
+        """By name, without their wrappers."""
+        self._check_access()
+        return self._models.plain
+
+    @property
+    def model(self) -> torch.nn.Module:
+        return self.models[MAIN]
+
+    def metric(self, key: str) -> float | None:
+        """Its value over all ranks, if it was measured at this step. Every rank must ask."""
+        group = key.partition("/")[0]
+        self._metric_names.update(self.metrics)
+        seen = [name for name in self._metric_names if name.startswith(f"{group}/")]
+        if key not in seen and (seen or group not in ("training", *(h.name for h in self._hooks))):
+            raise keys.unknown_key(key, sorted(self._metric_names), "the metric")
+        if group != "training" or self._step is None:
+            return self.metrics.get(key)
+        tally = Tally()
+        tally.add({key: self.metrics[key]} if key in self.metrics else {}, self._step.samples)
+        return tally.result(self._world).get(key)
+
+    @property
+    def iteration(self) -> int:
+        """The steps that are complete."""
+        return self._clock.iteration
+
+    @property
+    def execution(self) -> int:
+        """Those, and the deferred ones."""
+        return self._executions.iteration
+
+    @property
+    def epoch(self) -> int:
+        return self._clock.epoch
+
+    @property
+    def epoch_detail(self) -> float:
+        return float(self._clock.now.epoch)

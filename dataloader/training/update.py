@@ -1,0 +1,124 @@
+"""Update: from batches to new weights."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from containers import arguments
+from dataloader.training import batches
+from dataloader.training.metrics import as_metrics, widened
+from dataloader.training.step import Step
+
+if TYPE_CHECKING:
+    from dataloader.training.trainer import Trainer
+
+_PRECISIONS = {None: None, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [each for group in optimizer.param_groups for each in group["params"]]
+
+
+class Update:
+    """Each batch's loss is weighted by its share of the step's samples on all ranks."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | None,
+        custom: Callable[..., Any] | None,
+        precision: Any,
+        splits: bool,
+        device: torch.device,
+    ) -> None:
+        if not all(each is None or callable(each) for each in (function, custom)):
+            raise TypeError("step must be a function(model, batch), and update one of three")
+        name = precision and str(precision).removeprefix("torch.")
+        self._dtype = _PRECISIONS[arguments.choice("precision", name, *_PRECISIONS)]
+        self.function, self._custom, self._splits, self._device = function, custom, splits, device
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype is torch.float16)
+        self._halvings = 0
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self._device.type, self._dtype) if self._dtype else nullcontext()
+
+    def __call__(self, trainer: Trainer, step: Step) -> None:
+        moved = [batches.on_device(batch, self._device) for batch in step.batches]
+        if trainer.world_size > 1:
+            parts = [batches.without_repeats(batch) for batch in moved]
+        else:
+            parts = [(batch, batches.size_of(batch)) for batch in moved]
+        step.samples = sum(size for _, size in parts)
+        trainer._watch.lap("to_device")
+        if self._custom is not None:
+            step.report(self._custom(trainer._models.for_training, trainer.optimizer, parts[0][0]))
+            return
+        mean_samples = trainer._world.sum(step.samples)[0] / trainer.world_size
+        while not self._try_backward(trainer, step, parts, mean_samples):
+            self._halvings += 1
+            warnings.warn(
+                f"out of memory: batches are now cut in {2**self._halvings}", stacklevel=2
+            )
+        for optimizer in trainer.optimizers.values():
+            trainer._average_gradients(optimizer)  # first, so that all ranks see one overflow
+        step._is_averaged = True
+        for optimizer in trainer.optimizers.values():
+            if any(each.grad is not None for each in parameters_of(optimizer)):
+                self._scaler.unscale_(optimizer)
+                self._scaler.step(optimizer)
+        self._scaler.update()
+
+    def _try_backward(
+        self, trainer: Trainer, step: Step, parts: list[tuple[Any, int]], mean_samples: float
+    ) -> bool:
+        for optimizer in trainer.optimizers.values():
+            optimizer.zero_grad()
+        step.metrics, pieces = {}, [piece for part in parts for piece in self._cut(*part)]
+        try:
+            for number, (batch, size) in enumerate(pieces, start=1):
+                with trainer._models.accumulating(is_last=number == len(pieces)):
+                    self._backward(trainer, step, batch, size, size / mean_samples)
+        except torch.OutOfMemoryError:
+            is_stuck = max(size for _, size in pieces) <= 1 or trainer._models.self_averaging
+            if is_stuck or not self._splits:
+                raise
+            return False
+        return True
+
+    def _cut(self, batch: Any, size: int) -> Iterator[tuple[Any, int]]:
+        if (most := -(-size >> self._halvings)) == size:
+            yield batch, size
+            return
+        for start in range(0, size, most):
+            yield batches.rows(batch, start, start + most), min(most, size - start)
+
+    def _backward(self, trainer: Trainer, step: Step, batch: Any, size: int, weight: float) -> None:
+        if self.function is None:
+            raise ValueError("fit needs a step function, or an update")
+        with self.autocast():
+            result = self.function(trainer._models.for_training, batch)
+        trainer._watch.lap("forward")
+        metrics = as_metrics(result, "the step function")
+        if (loss := metrics.get("loss")) is None or loss.numel() != 1 or not loss.requires_grad:
+            raise ValueError(
+                "the step function must give one loss with a gradient, alone or under 'loss'; "
+                f"got {result!r:.100}"
+            )
+        for key, value in metrics.items():
+            share = widened(value).mean() * (size / step.samples if size else 0)
+            step.metrics[key] = step.metrics[key] + share if key in step.metrics else share
+        trainer._watch.lap("review")
+        self._scaler.scale(loss if weight == 1 else loss * weight).backward()
+        trainer._watch.lap("backward")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"scaler": self._scaler.state_dict(), "halvings": self._halvings}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._halvings = state["halvings"] * self._splits
+        if state["scaler"]:
+            self._scaler.load_state_dict(state["scaler"])

@@ -1,0 +1,98 @@
+"""The ranks that train together. With one rank, nothing here does anything."""
+
+import atexit
+from collections.abc import Iterable
+from functools import cache
+from itertools import groupby
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from dataloader import ranks
+
+T = TypeVar("T")
+
+_BUCKET_BYTES = 64 << 20
+
+
+@cache
+def _host_group(default_group: Any) -> Any:
+    """Small messages go over gloo, so that they wait for no GPU."""
+    return distributed.new_group(backend="gloo")
+
+
+class World:
+    def __init__(self, device: torch.device) -> None:
+        self.rank, self.size = ranks.resolve(None, None)
+        self._device = device
+
+    @property
+    def _group(self) -> Any:
+        if not distributed.is_initialized():
+            if self._device.type == "cuda":
+                torch.cuda.set_device(self._device)
+            distributed.init_process_group(distributed.get_default_backend_for_device(self._device))
+            atexit.register(
+                lambda: distributed.is_initialized() and distributed.destroy_process_group()
+            )
+        return _host_group(distributed.group.WORLD)
+
+    def gather(self, value: T) -> list[T]:
+        """Each rank's value, on every rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value, self._group)
+        return values
+
+    def sum(self, *numbers: float) -> list[float]:
+        if self.size == 1:
+            return list(numbers)
+        distributed.all_reduce(
+            sums := torch.tensor(numbers, dtype=torch.float64), group=self._group
+        )
+        return sums.tolist()
+
+    def on_first(self, function: Any) -> Any:
+        """Run it on rank 0. All ranks wait, and get its result or its error."""
+        result, failure = None, None
+        try:
+            result = None if self.rank else function()
+        except (OSError, ValueError, TypeError) as error:
+            failure = error
+        result, first_failure = self.gather((result, failure))[0]
+        if first_failure:
+            raise failure or first_failure
+        return result
+
+    def copy_from_first(self, tensors: Iterable[torch.Tensor]) -> None:
+        if self.size > 1 and self._group:
+            for tensor in tensors:
+                distributed.broadcast(tensor.detach(), 0)
+
+    def average_gradients(self, parameters: list[torch.Tensor]) -> None:
+        """A parameter that no rank used keeps no gradient, as it would in one process."""
+        if self.size == 1 or not parameters:
+            return
+        users = self.sum(*(each.grad is not None for each in parameters))
+        gradients = []
+        for parameter in (each for each, count in zip(parameters, users, strict=True) if count):
+            own = parameter.grad
+            parameter.grad = torch.zeros_like(parameter) if own is None else own.to_dense()
+            gradients.append(parameter.grad)
+        for bucket in _buckets(gradients):
+            flat = torch.cat([each.flatten() for each in bucket]).div_(self.size)
+            distributed.all_reduce(flat)
+            for each, part in zip(bucket, flat.split([g.numel() for g in bucket]), strict=True):
+                each.copy_(part.view(each.shape))
+
+
+def _buckets(tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
+    total = 0
+
+    def bucket_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+        nonlocal total
+        total += tensor.nbytes
+        return tensor.dtype, tensor.device, total // _BUCKET_BYTES
+
+    return [list(bucket) for _, bucket in groupby(tensors, bucket_of)]

@@ -1,0 +1,77 @@
+import json
+
+import numpy as np
+import pytest
+
+from tests.dataloader.training.toys import events, names_in
+from tests.support import ROOT, run_script, torchrun
+
+SCRIPT = """
+import json, os, signal, sys
+sys.path.insert(0, sys.argv[2])
+import torch
+from dataloader.training import *
+from tests.dataloader.training.toys import *
+
+rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+root, results = sys.argv[1], {}
+
+def loader(batch=4):  # 25 windows: the last batch leaves rank 1 nothing but a repeat
+    return windows(batch // size, lengths=(5, 1, 7, 12))
+
+def make(name, batch=4, hooks=(), **options):
+    validate = Validate(loader(6), reduce={"count": "sum", "worst": "max"})
+    hooks = [validate, Checkpoint(), Log(bar=False), Clip(norm=0.5), *hooks]
+    return network(loader(batch), f"{root}/{name}", hooks, **{"dropout": 0, "seed": rank} | options)
+
+def whole_set(model, batches):
+    return {"median": torch.cat([batch.id for batch in batches]).median()}
+
+for name, options in {"plain": {}, "uneven": {"batch": 14}, "summed": {"accumulate": 3}}.items():
+    (trainer := make(name, **options)).fit((2, "epoch"))
+    results[name] = weights(trainer)
+results["validation"] = trainer.validate() | trainer.validate(loader(), evaluate=whole_set)
+
+model, optimizer = (base := network(None, dropout=0)).model, base.optimizer
+model = torch.nn.parallel.DistributedDataParallel(model) if size > 1 else model
+(trainer := Trainer(model, optimizer, predicts, loader(), accumulate=2)).fit((2, "epoch"))
+results["wrapped"] = weights(trainer)
+
+(trainer := make("whole", dropout=0.3)).fit((2, "epoch"))
+is_due = lambda trainer: trainer.iteration == 3 and rank == size - 1
+terminate = Hook(lambda _: signal.raise_signal(signal.SIGTERM), every=is_due)
+try:
+    make("stopped", dropout=0.3, hooks=[terminate]).fit((2, "epoch"))
+except SystemExit:
+    (resumed := make("stopped", dropout=0.3)).load()
+    stopped_at = resumed.iteration
+    resumed.fit((2, "epoch"))
+    assert stopped_at == 4 and weights(resumed) == weights(trainer)
+
+try:
+    one_weight(batches=3 + rank).fit((1, "epoch"))
+    assert size == 1
+except ValueError as error:
+    assert "differ in their number of batches" in str(error)
+
+with open(f"{root}/{rank}.json", "w") as file:
+    json.dump(results | {"stopped_at": {"step": stopped_at}}, file)
+"""
+
+
+def test_two_ranks_match_one_process_at_the_same_global_batch(tmp_path):
+    (script := tmp_path / "train.py").write_text(SCRIPT)
+    run_script(script, tmp_path / "one", ROOT)
+    torchrun(script, tmp_path / "two", ROOT)
+    one, first, second = (
+        json.loads((tmp_path / f"{name}.json").read_text()) for name in ("one/0", "two/0", "two/1")
+    )
+    assert first == second and first["validation"]["count"] == 25
+    for name, results in one.items():
+        for key, expected in results.items():
+            np.testing.assert_allclose(first[name][key], expected, 1e-4, 1e-6, err_msg=name)
+    for name in ("plain", "uneven"):
+        alone, together = tmp_path / "one" / name, tmp_path / "two" / name
+        assert len(list(together.glob("events.*"))) == 1 and names_in(together) == names_in(alone)
+        for tag in ("training/loss", "training/grad_norm", "validation/loss", "validation/count"):
+            assert dict(events(together)[tag]) == pytest.approx(dict(events(alone)[tag]), rel=1e-4)
