@@ -1,5 +1,6 @@
 import re
 
+from tests.dataloader.training.toys import events
 from tests.support import run_script, torchrun
 
 
@@ -22,6 +23,13 @@ def test_pusht_clearly_beats_predicting_the_mean(specimens):
     output = run_script("examples/pusht.py", specimens / "zarr-pusht")
     ours, baseline = map(float, re.findall(r"loss ([\d.]+)", output)[-2:])
     assert ours < 0.3 * baseline, output
+
+
+def test_depth_from_specs(demo_data, tmp_path):
+    settings = f"dataset_dir={demo_data}", f"out_dir={tmp_path}"
+    run_script("-m", "dataloader.cli", "train", "examples/depth/json_args", *settings)
+    losses = [value for _, value in events(tmp_path)["validation/loss"]]
+    assert len(losses) == 6 and losses[-1] < 0.5 * losses[0]
 
 
 def test_jax(demo_data):

@@ -12,7 +12,11 @@ from dataloader.cli.demo import demo
 from dataloader.cli.format import format_containers
 from dataloader.cli.info import info
 from dataloader.cli.pack import pack
+from dataloader.cli.print_args import print_args
+from dataloader.cli.remove_checkpoints import remove_checkpoints
 from dataloader.cli.stats import stats
+from dataloader.cli.train import train
+from dataloader.cli.tune import tune
 from dataloader.cli.unpack import unpack
 from dataloader.cli.view import view
 
@@ -41,7 +45,21 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[bench, check, demo, format_containers, info, pack, stats, unpack, view],
+    commands=[
+        bench,
+        check,
+        demo,
+        format_containers,
+        info,
+        pack,
+        print_args,
+        remove_checkpoints,
+        stats,
+        train,
+        tune,
+        unpack,
+        view,
+    ],
     context_settings={"show_default": True},
 )
 @click.version_option(package_name="framefeed")

@@ -3,7 +3,13 @@
 from containers.errors import import_extra
 
 import_extra("torch", "train", "dataloader.training")
+import_extra("pydantic", "train", "dataloader.training")
 
+from dataloader.training.building.builder import build
+from dataloader.training.building.data_specs import DataLoaderSpec, DatasetDirs, DatasetSpec
+from dataloader.training.building.network_spec import NetworkSpec
+from dataloader.training.building.trainer_spec import SpecTrainer, TrainerSpec
+from dataloader.training.building.tuner_spec import TunerSpec
 from dataloader.training.hook import Hook
 from dataloader.training.hooks.back_off import BackOff
 from dataloader.training.hooks.checkpoint import Checkpoint
@@ -22,16 +28,24 @@ __all__ = [
     "CheckFinite",
     "Checkpoint",
     "Clip",
+    "DataLoaderSpec",
+    "DatasetDirs",
+    "DatasetSpec",
     "Every",
     "Hook",
     "Images",
     "Log",
+    "NetworkSpec",
     "NewMaximum",
     "NewMinimum",
     "Plateau",
     "Profile",
     "Schedule",
+    "SpecTrainer",
     "Trainer",
+    "TrainerSpec",
     "Trigger",
+    "TunerSpec",
     "Validate",
+    "build",
 ]

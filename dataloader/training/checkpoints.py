@@ -17,8 +17,6 @@ from containers import files
 
 FOLDER, LATEST = "checkpoints", "ckpt_latest.pth"
 
-_NUMBERED = re.compile(r"ckpt_(\d+)\.pth")
-
 # For each metric: [step, value] pairs, the best first.
 Ranking = dict[str, list[list[Any]]]
 
@@ -72,9 +70,12 @@ def read(path: Path) -> dict[str, Any]:
             raise ValueError(f"{path} is truncated or damaged ({error}){remedy}") from error
 
 
-def steps_in(folder: Path) -> dict[int, Path]:
+def steps_in(folder: Path, kind: str = "") -> dict[int, Path]:
     """Its checkpoints by step, in order."""
-    matches = ((_NUMBERED.fullmatch(path.name), path) for path in folder.glob("ckpt_*.pth"))
+    matches = (
+        (re.fullmatch(rf"ckpt_{kind}(\d+)\.pth", path.name), path)
+        for path in folder.glob("ckpt_*.pth")
+    )
     return dict(
         sorted((int(found[1]), path) for found, path in matches if found and path.is_file())
     )

@@ -30,6 +30,10 @@ class RunFolder:
         patterns = f"{checkpoints.FOLDER}/ckpt_*.pth", "events.out.tfevents.*"
         return [each for pattern in patterns for each in self.needed_by("this").glob(pattern)]
 
+    def clear(self) -> None:
+        for path in [*self.outputs(), *self.needed_by("this").glob("spec_[0-9]*.json")]:
+            path.unlink()
+
     def claim(self) -> None:
         if self.path is not None and not self.is_ours:
             if self._world.on_first(self.outputs):

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from dataloader.graph.seeding import seed_globals
+
 
 def capture(device: torch.device) -> dict[str, Any]:
     numpy: Any = np.random.get_state()
@@ -27,6 +29,11 @@ def restore(state: Mapping[str, Any], device: torch.device) -> None:
     torch.set_rng_state(state["cpu"])
     if device.type != "cpu" and device.type in state:
         torch.get_device_module(device).set_rng_state(state[device.type], device)
+
+
+def seed(number: int) -> None:
+    seed_globals(number % 2**64)
+    torch.manual_seed(number)  # which reaches the devices too
 
 
 @contextmanager

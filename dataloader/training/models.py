@@ -61,13 +61,13 @@ class Models:
     def tensors(self) -> Iterator[torch.Tensor]:
         return itertools.chain(self.parameters().values(), self.buffers())
 
-    def matching(self, patterns: keys.Patterns) -> list[str]:
-        listed = [patterns] if isinstance(patterns, str) else patterns
-        return keys.match([each.replace(".", "/") for each in listed], self.parameters(), "frozen")
-
-    def freeze(self, patterns: keys.Patterns) -> None:
-        parameters = self.parameters()
-        for key in self.matching(patterns):
+    def freeze(self, patterns: keys.Patterns, is_inverted: bool = False) -> None:
+        listed, parameters = (
+            [patterns] if isinstance(patterns, str) else patterns,
+            self.parameters(),
+        )
+        found = keys.match([each.replace(".", "/") for each in listed], parameters, "frozen")
+        for key in parameters.keys() - found if is_inverted else found:
             parameters[key].requires_grad_(False).grad = None
 
     def start_training(self) -> None:

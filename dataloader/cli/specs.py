@@ -1,0 +1,68 @@
+"""What `train` and `tune` share: a folder of specs, and options from the command line."""
+
+import json
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+def spec_arguments(command: Callable[..., None]) -> Callable[..., None]:
+    folder = click.argument(
+        "spec_dir", type=click.Path(exists=True, file_okay=False, path_type=Path)
+    )
+    return folder(click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")(command))
+
+
+def built(level: str, folder: Path, settings: Sequence[str]) -> Any:
+    from dataloader.training.building import cascade  # torch is slow to import
+    from dataloader.training.building.builder import Builder
+
+    places = [*cascade.folders(folder)[::-1], cascade.folders(folder)[0].parent, Path.cwd()]
+    sys.path[:0] = map(str, places)
+    overrides: dict[str, Any] = {}
+    for setting in settings:
+        path, value = _parse(setting)
+        if path[0] not in (*cascade.SECTIONS, "dialect"):
+            path.insert(0, Builder(folder, overrides, False, {}).section_of(path[0]))
+        for name in reversed(path):
+            value = {name: value}
+        overrides = cascade.merge(overrides, value)
+    return Builder(folder, overrides, False, {}).get(level)
+
+
+@contextmanager
+def telling_errors_apart() -> Iterator[None]:
+    """Ours take one line. One from the user's code keeps its traceback."""
+    try:
+        yield
+    except Exception as error:
+        frames = [
+            frame.f_globals.get("__name__", "")
+            for frame, _ in traceback.walk_tb(error.__traceback__)
+        ]
+        if not all(
+            name.startswith(("containers.", "dataloader.", "contextlib")) for name in frames
+        ):
+            traceback.print_exc()
+            sys.exit(1)
+        if isinstance(error, TypeError | RuntimeError | FloatingPointError):
+            raise click.ClickException(str(error)) from error
+        raise
+
+
+def _parse(setting: str) -> tuple[list[str], Any]:
+    key, has_value, text = setting.partition("=")
+    if not (key and has_value):
+        raise click.UsageError(f"expected KEY=VALUE, such as trainer.seed=1; got {setting!r}")
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        if text.startswith(("[", "{")):
+            raise click.UsageError(f"the value of {key} is not valid JSON: {error}") from None
+        value = {"True": True, "False": False, "None": None}.get(text, text)
+    return key.split("/" if "/" in key else "."), value

@@ -1,0 +1,100 @@
+"""JSON files of options that cascade through folders and their `parents`."""
+
+import difflib
+import json
+import os
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+SECTIONS = "dataset_dirs", "dataset", "data_loader", "network", "trainer", "tuner"
+
+_TOP = "json_args"
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """The later wins. Mappings merge, unless they name different classes; lists are replaced."""
+    merged: dict[str, Any] = {}
+    for key, value in (item for layer in layers for item in layer.items()):
+        if isinstance(value, dict):
+            old = merged[key] if isinstance(merged.get(key), dict) else {}
+            value = merge(
+                old if old.get("class") == value.get("class", old.get("class")) else {}, value
+            )
+        merged[key] = value
+    return merged
+
+
+def unknown(kind: str, name: str, known: Collection[str], remedy: str = "") -> ValueError:
+    hint = next((f"Did you mean {each!r}?" for each in nearest(name, known)), None)
+    return ValueError(f"{kind} {name!r}. {hint or remedy or 'There are ' + ', '.join(known)}")
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
+    return difflib.get_close_matches(str(name), list(known), 1, cutoff)
+
+
+def read_sections(folder: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
+    names = [f"{section}_args.json" for section in SECTIONS]
+    for path in (each for level in folders(Path(folder)) for each in level.glob("[!.]*.[jJ][sS]*")):
+        is_json = path.suffix.lower() == ".json"
+        if is_json and path.name not in names and nearest(path.name.lower(), names, 0.9):
+            raise unknown(f"{path.parent} has the file", path.name, names)
+    found = {
+        section: read(Path(folder), name) for section, name in zip(SECTIONS, names, strict=True)
+    }
+    if not any(found.values()):
+        raise ValueError(f"{folder} has no options: expected any of {', '.join(names)}")
+    return found
+
+
+def folders(folder: Path) -> list[Path]:
+    """From the one named json_args down to this one; or only this one."""
+    if not (folder := Path(os.path.abspath(folder.expanduser()))).is_dir():
+        raise FileNotFoundError(f"{folder} is not a folder")
+    chain = [folder, *folder.parents]
+    return chain[next((n for n, each in enumerate(chain) if each.name == _TOP), 0) :: -1]
+
+
+def read(folder: Path, name: str, cascades: bool = True) -> dict[str, Any]:
+    applied: dict[Path, dict[str, Any]] = {}
+
+    def visit(folder: Path, name: str, trail: tuple[Path, ...]) -> None:
+        for path in (level / name for level in folders(folder)[0 if cascades or trail else -1 :]):
+            if path.is_file() and (real := path.resolve()) not in (*applied, *trail):
+                options = _parse(path)
+                for parent in _parents(path, options.pop("parents", [])):
+                    if parent.resolve() in (*trail, real):
+                        cycle = " -> ".join(map(str, [*trail, real, parent.resolve()]))
+                        raise ValueError(f"parents form a cycle: {cycle}")
+                    visit(parent.parent, parent.name, (*trail, real))
+                applied[real] = options
+
+    visit(folder, name, ())
+    return merge(*applied.values())
+
+
+def _parents(path: Path, entries: Any) -> list[Path]:
+    entries = [entries] if isinstance(entries, str) else entries
+    if not (isinstance(entries, list) and all(isinstance(each, str) for each in entries)):
+        raise ValueError(f"{path}: parents must be a list of folders or files, got {entries!r}")
+    places = [path.parent / each.replace("\\", "/") for each in entries]
+    for place in (each for each in places if not each.exists()):
+        raise FileNotFoundError(f"{path} names the parent {place}, which does not exist")
+    return [place / path.name if place.is_dir() else place for place in places]
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    def without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        names = [name for name, _ in pairs]
+        for twin in (name for name in names if names.count(name) > 1):
+            raise ValueError(f"it has {twin!r} twice")
+        return dict(pairs)
+
+    try:
+        options = json.loads(path.read_bytes(), object_pairs_hook=without_twins)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(options, dict):
+        raise ValueError(f"{path} must hold a JSON object, but holds {options!r:.40}")
+    return options

@@ -1,0 +1,128 @@
+"""The specs of the data: where it lies, how it is opened, and how it is loaded."""
+
+import inspect
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pydantic
+
+from containers import Store, open_store
+from dataloader import SeqDataLoader, presets, split_sequences
+from dataloader.sources import chosen_sequences, opened
+from dataloader.training.building.cascade import unknown
+from dataloader.training.building.spec import Code, Spec, imported
+
+
+class DatasetDirs(Spec):
+    dataset_dir: str | Path | None = None
+
+
+class DatasetSpec(Spec):
+    """`options` are further ones of `open_store`."""
+
+    links = ("dirs",)
+
+    dirs: Any = None
+    dataset_dir: str | Path | None = None
+    format: str | None = None
+    lengths: int | list[int] | None = None
+    name_template: str | None = None
+    options: dict[str, Any] = pydantic.Field(default_factory=dict)
+
+    @property
+    def path(self) -> str | Path:
+        if (path := self.dataset_dir or getattr(self.dirs, "dataset_dir", None)) is None:
+            raise ValueError("no data set is named: set dataset_dir in dataset_dirs_args.json")
+        return path
+
+    @cached_property
+    def store(self) -> Store:
+        return self._open()
+
+    def _open(self, **defaults: Any) -> Store:
+        own = {name: getattr(self, name) for name in ("format", "lengths", "name_template")}
+        options = defaults | {k: v for k, v in own.items() if v is not None} | self.options
+        if isinstance(decoders := options.get("decoders"), dict):
+            options["decoders"] = {
+                key: imported(name) if "." in str(name) else name for key, name in decoders.items()
+            }
+        return open_store(self.path, **options)
+
+
+class Selection(Spec):
+    """What the specs of all loaders share. `validation` is a share, or options that differ."""
+
+    links = ("dataset_spec",)
+
+    dataset_spec: Any = None
+    device: Any = None
+    seed: int = 0
+    sequences: Any = None
+    split: str | None = None
+    validation: float | dict[str, Any] | None = None
+
+    def _store(self) -> Any:
+        return opened(self.dataset_spec.store)
+
+    def _chosen(self) -> Any:
+        return chosen_sequences(self._store(), self.sequences, self.split)
+
+    def _for_validation(self) -> dict[str, Any]:
+        return {"shuffle": False, "shuffle_buffer_size": None, "drop_last": False}
+
+    @cached_property
+    def _parts(self) -> tuple[Self, Self | None]:
+        """For training and for validation, with no sequence in both."""
+        if self.validation is None:
+            return self, None
+        given = self.validation
+        other: dict[str, Any] = dict(given) if isinstance(given, dict) else {"share": given}
+        if len(other.keys() & {"share", "sequences", "split"}) != 1:
+            raise ValueError("validation needs exactly one of share, sequences and split")
+        if (chosen := self._chosen()) is None:
+            chosen = np.flatnonzero(self._store().lengths).tolist()
+        if "share" in other:
+            held = split_sequences(list(chosen), other.pop("share"))[1]
+        else:
+            held = chosen_sequences(
+                self._store(), other.pop("sequences", None), other.pop("split", None)
+            )
+        kept, plain = [n for n in chosen if n not in set(held)], {"split": None, "validation": None}
+        return (
+            self._changed(sequences=kept, **plain),
+            self._changed(**self._for_validation() | other | plain, sequences=held),
+        )
+
+
+_ARGUMENTS: dict[str, Any] = {
+    name: (
+        Code if name.endswith("transform") else Any,
+        None if each.default is each.empty else each.default,
+    )
+    for name, each in list(inspect.signature(SeqDataLoader).parameters.items())[1:]
+    if name not in Selection.model_fields
+}
+if TYPE_CHECKING:
+    _Arguments = Selection
+else:  # SeqDataLoader checks them itself
+    _Arguments = pydantic.create_model("_Arguments", __base__=Selection, **_ARGUMENTS)
+
+
+class DataLoaderSpec(_Arguments):
+    """Every argument of SeqDataLoader; and a `preset`, as its `name` with its arguments."""
+
+    preset: dict[str, Any] | None = None
+
+
+def make_loader(spec: DataLoaderSpec) -> SeqDataLoader:
+    names = [*_ARGUMENTS, "device", "seed", "sequences", "split"]
+    given = {name: getattr(spec, name) for name in names}
+    if spec.preset is not None:
+        arguments = dict(spec.preset)
+        if (name := arguments.pop("name", None)) not in presets.__all__:
+            raise unknown("there is no preset", name, presets.__all__)
+        for key, value in getattr(presets, name)(**arguments).items():
+            given[key] = value if given[key] == _ARGUMENTS[key][1] else given[key]
+    return SeqDataLoader(spec.dataset_spec.store, **given)

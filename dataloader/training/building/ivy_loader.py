@@ -1,0 +1,183 @@
+"""A loader that behaves as Ivy Builder's does, made of our Dataset."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from containers import Container
+from containers.codecs import json_text
+from containers.schema import byte_size, field_of
+from dataloader import Dataset, Loader
+from dataloader.runtime.schedule import schedule_for
+from dataloader.runtime.state import facts_of
+from dataloader.sources import opened
+from dataloader.training.building.data_specs import Selection
+from dataloader.training.building.spec import Code
+
+
+class IvyLoaderSpec(Selection):
+    batch_size: int
+    window_size: int = 1
+    starting_idx: int = 0
+    num_sequences: int = -1
+    exclude: list[str] | None = None
+    skip: list[tuple[int | None, int | None]] | None = None
+    shuffle: bool = True
+    shuffle_buffer_size: int | None = 0
+    single_pass: bool = False
+    num_workers: int = 1
+    with_prefetching: bool = True
+    cache_size: int = 0  # in batches
+    timeout: float | None = None
+    devices: list[str] | None = None
+    post_proc_fn: Code = None
+    container_load_mode: Literal["preload", "dynamic", "custom"] = "dynamic"
+    custom_init_fn: Code = None
+    custom_container_load_fn: Code = None
+    array_suffix: Literal[".pickled", ".hdf5"] = ".pickled"
+    repeat_grey: bool = True
+    array_strs: list[str] | None = None
+    float_strs: list[str] | None = None
+    uint8_strs: list[str] | None = None
+    custom_img_strs: list[list[str]] | None = None
+    custom_img_fns: Code = None
+    custom_strs: list[list[str]] | None = None
+    custom_fns: Code = None
+
+    @cached_property
+    def _folder(self) -> Path:
+        root = Path(self.dataset_spec.path).expanduser()
+        return root / "containers" if (root / "containers").is_dir() else root
+
+    @cached_property
+    def _readers(self) -> tuple[dict[str, Any], dict[str, Callable[..., Any]]]:
+        """By the first list with a substring of a key: decoders, and functions of its strings."""
+        rules: list[tuple[Any, Any]] = [(self.array_strs, None), (self.float_strs, "float_depth")]
+        rules += [(self.uint8_strs, "image")]
+        rules += [(words, partial(_of_image, fn)) for words, fn in self._paired("custom_img")]
+        decoders, functions = dict[str, Any](), dict[str, Any]()
+        first = min(self._folder.glob("[!.]*[0-9].json"), default=None)
+        leaves = json_text.decode_leaves(json_text.read(first)) if first else {}
+        for key in (key for key, value in leaves.items() if isinstance(value, str)):
+            if found := [each for words, each in rules if any(w in key for w in words or ())]:
+                decoders |= {key: found[0]} if found[0] else {}
+            elif found := [
+                fn for words, fn in self._paired("custom") if any(w in key for w in words)
+            ]:
+                functions[key] = found[0]
+        return decoders, functions
+
+    def _paired(self, prefix: str) -> list[tuple[list[str], Any]]:
+        lists = [words for words in getattr(self, f"{prefix}_strs") or () if words]
+        if len(functions := getattr(self, f"{prefix}_fns") or []) != len(lists):
+            raise ValueError(f"{prefix}_fns needs a function for each list in {prefix}_strs")
+        return list(zip(lists, functions, strict=True))
+
+    def _store(self) -> Any:
+        if self.container_load_mode == "custom":
+            return opened(_CustomStore(self))
+        decoders, functions = self._readers
+        return self.dataset_spec._open(
+            decoders=decoders,
+            dtypes=dict.fromkeys(functions, str),
+            array_suffix=self.array_suffix,
+            repeat_grey=self.repeat_grey,
+            channel_order="bgr",
+            float_images=True,
+        )
+
+    def _chosen(self) -> Any:
+        if self.sequences is not None or self.split is not None:
+            return super()._chosen()
+        if self.num_sequences == -1:
+            return range(self.starting_idx, len(self._store().lengths))
+        return range(self.starting_idx, self.starting_idx + self.num_sequences)
+
+    def _for_validation(self) -> dict[str, Any]:
+        return {"shuffle": False, "shuffle_buffer_size": 0, "single_pass": True}
+
+
+def _of_image(function: Callable[..., Any], data: bytes) -> Any:
+    import cv2
+
+    if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
+        raise ValueError("it is no image")
+    return function(pixels)
+
+
+class _CustomStore:
+    """Frames from `custom_container_load_fn(spec, sequence, frame)`."""
+
+    def __init__(self, spec: IvyLoaderSpec) -> None:
+        lengths = spec.dataset_spec.lengths
+        if isinstance(lengths, int) and spec.num_sequences >= 0:
+            lengths = [lengths] * (spec.starting_idx + spec.num_sequences)
+        if not (isinstance(lengths, list) and spec.custom_container_load_fn):
+            raise ValueError(
+                "the custom mode needs custom_container_load_fn, sequence_lengths and, unless "
+                "that is a list, num_sequences"
+            )
+        self._spec, self.lengths, self._ends = spec, lengths, np.cumsum(lengths)
+        example = self.read([self._ends[spec.starting_idx] - lengths[spec.starting_idx]])
+        self.schema = {key: field_of(leaf[0, ...]) for key, leaf in example.flatten().items()}
+
+    def read(self, frames: Any, keys: Any = None, out: Any = None) -> Container:
+        sequences = self._ends.searchsorted(frames, side="right")
+        places = zip(sequences, frames - (self._ends - self.lengths)[sequences], strict=True)
+        load = self._spec.custom_container_load_fn
+        stacked = Container.stack(
+            Container(load(self._spec, int(sequence), int(frame))).to(None).map(np.asarray)
+            for sequence, frame in places
+        )
+        return stacked if keys is None else stacked.select(keys)
+
+
+class IvyLoader(Loader):
+    """Unless it makes a `single_pass`, its batches wrap round the end of the data for ever."""
+
+    def __init__(self, spec: IvyLoaderSpec) -> None:
+        self.spec = spec
+        if spec.custom_init_fn:
+            spec.custom_init_fn(spec)
+        choice = {"exclude": spec.exclude or None, "skip": spec.skip, "sequences": spec._chosen()}
+        frames = Dataset.from_store(spec._store(), **choice)
+        frame_bytes = sum(map(byte_size, (frames._node.schema or {}).values()))
+        frames = frames.cache(spec.cache_size * spec.batch_size * spec.window_size * frame_bytes)
+        windows = frames.window(spec.window_size, close_gaps=True)
+        if spec.container_load_mode != "custom" and (functions := spec._readers[1]):
+            windows = windows.map(partial(_of_strings, functions, f"{spec._folder}/"))
+        if spec.shuffle or spec.shuffle_buffer_size:
+            windows = windows.shuffle(spec.seed, buffer_size=spec.shuffle_buffer_size or None)
+        batches = (windows if spec.single_pass else windows.repeat()).shard().batch(spec.batch_size)
+        devices = spec.devices or [spec.device or "cpu"]
+        super().__init__(
+            schedule := schedule_for(batches._node),
+            facts_of(schedule.counted),
+            spec.num_workers if spec.with_prefetching or spec.num_workers > 1 else 0,
+            devices[0] if len(devices) == 1 else "cpu",
+            spec.timeout or 600,
+        )
+        self._batches = batches
+        self._next_batches: Iterator[Any] | None = None
+
+    def _hand_over(self, batch: Any, job: Any = None) -> Any:
+        if self.spec.post_proc_fn:
+            batch = self.spec.post_proc_fn(batch)
+        is_split = len(self.spec.devices or ()) > 1
+        return Container(batch).scatter(self.spec.devices or ()) if is_split else batch
+
+    def get_next_batch(self, dataset_key: Any = None) -> Any:
+        self._next_batches = self._next_batches or iter(self)
+        return next(self._next_batches)
+
+    def get_first_batch(self, dataset_key: Any = None) -> Any:
+        return self._hand_over(self._batches[0].to(self._device))
+
+
+def _of_strings(functions: Mapping[str, Any], folder: str, window: Container) -> Container:
+    for key in (key for key in functions if key in window):
+        window[key] = functions[key](window[key], folder)
+    return window

@@ -1,0 +1,50 @@
+"""Code that the tests' specs name."""
+
+import os
+import signal
+from pathlib import Path
+
+import torch
+
+from dataloader.training import NetworkSpec
+
+
+class WideSpec(NetworkSpec):
+    width: int = 1
+    notes: dict | None = None
+
+
+class Weight(torch.nn.Module):
+    """From 0; it should become 1."""
+
+    def __init__(self, spec):
+        super().__init__()
+        self.spec, self.value = spec, torch.nn.Parameter(torch.zeros(1))
+        self.register_buffer("updates", torch.zeros(()))
+
+
+class Other(Weight):
+    pass
+
+
+def ones(spec):
+    return [torch.ones(2, 1)] * 3
+
+
+def step(model, batch):
+    model.updates += model.training
+    return (model.value - 1).square().sum()
+
+
+def fails_if_wide(model, batch):
+    if model.spec.width == 2:
+        raise ZeroDivisionError("too wide")
+    mark = Path(model.spec.notes["mark"])
+    if model.spec.width == 3 and model.updates == 3 and not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return step(model, batch)
+
+
+def doubled(batch):
+    return batch.merge({"id": batch.id * 2})

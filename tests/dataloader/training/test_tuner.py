@@ -1,0 +1,174 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import optuna
+import pytest
+
+from dataloader.training import build
+from dataloader.training.building import cascade
+from dataloader.training.tuning import space
+from tests.dataloader.training import parts
+from tests.dataloader.training.test_builder import PARTS, as_files, toy
+from tests.dataloader.training.toys import names_in
+from tests.support import ROOT, command
+
+TWO_RATES = {"min": 0.01, "max": 0.02, "grid": True, "num_grid_samples": 2}
+
+
+def specs(out_dir, steps=5, tuner=(), network=(), **trainer):
+    sections = toy(out_dir, **{"until": [steps, "iteration"], "log_every": None} | trainer)
+    tuner = {"train_steps_per_tune_step": 2, "grace_period": -1} | dict(tuner)
+    return cascade.merge(sections, {"tuner": tuner, "network": dict(network)})
+
+
+def drawn(options, count=300):
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    leaf = space.Leaf(("trainer", "x"), options)
+    return np.array([leaf.suggest(study.ask()) for _ in range(count)])
+
+
+def test_each_kind_of_range_has_its_distribution():
+    uniform, bell = drawn({"min": 0, "max": 4}), drawn({"min": 0, "max": 4, "gaussian": True}, 1500)
+    assert uniform.min() < 0.1 and uniform.max() > 3.9 and bell.min() >= 0 and bell.max() <= 4
+    assert (abs(bell - 2) < 1).mean() == pytest.approx(0.561, abs=0.03)
+    logs = np.log10(drawn({"min": 1e-6, "max": 1e-2, "exponent": 10}))
+    assert np.quantile(logs, [0, 0.5, 1]) == pytest.approx([-6, -4, -2], abs=0.3)
+    assert set(drawn({"min": -1, "max": 1, "as_int": True}).tolist()) == {-1, 0, 1}
+    assert set(drawn({"configs": ["a", "b"]})) == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"min": 0, "max": 1}, [0, 0.5, 1]),
+        ({"min": 1e-4, "max": 1e-2, "exponent": 10}, [1e-4, 1e-3, 1e-2]),
+        ({"min": 16, "max": 64, "exponent": 2, "as_int": True}, [16, 32, 64]),
+    ],
+)
+def test_grids(options, expected):
+    assert (
+        space.Leaf(("a", "b"), options | {"grid": True, "num_grid_samples": 3}).choices == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("leaf", "message"),
+    [
+        ({"min": 0, "max": 1, "gausian": True}, "Did you mean 'gaussian'"),
+        ({"min": 0, "max": 1, "exponent": 10}, "with an exponent above 0"),
+        ({"min": 2, "max": 1}, "min must be up to max"),
+        ({"min": 0, "max": 1, "grid": True}, "num_grid_samples must be an integer"),
+        ({"min": 0, "max": 1, "grid": True, "gaussian": True}, "choose one of"),
+        ({"configs": []}, "must be a list of choices"),
+        (0.1, "nothing to search"),
+    ],
+)
+def test_bad_leaves_are_named(leaf, message, tmp_path):
+    with pytest.raises((ValueError, TypeError), match=message):
+        build("tuner", None, specs(tmp_path, learning_rate=leaf))
+
+
+def test_leaves_stand_at_any_depth_and_two_may_vary_together(tmp_path):
+    def network(spec):
+        seen.append(spec.notes)
+        return parts.Weight(spec)
+
+    notes = {
+        "a_AND_b": {"configs": [[1, 2], [3, 4]], "grid": True},
+        "deep": [{"c": {"configs": [{"x": 1}, {"y": 2}], "grid": True}}],
+    }
+    seen, sections = [], specs(tmp_path, 1, {"num_samples": 2, "network_spec": {"notes": notes}})
+    build("tuner", None, sections, network_class=network, class_priority=True).tune()
+    assert seen == 2 * [
+        {"a": a, "b": a + 1, "deep": [{"c": c}]} for a in (1, 3) for c in ({"x": 1}, {"y": 2})
+    ]
+
+
+@pytest.mark.parametrize("checkpoint_freq", [0, 1])
+def test_run_again_each_trial_resumes_and_takes_three_more_rounds(checkpoint_freq, tmp_path):
+    def run(steps):
+        tuner = {"checkpoint_freq": checkpoint_freq}
+        width = {"width": {"min": 1, "max": 10**6, "as_int": True}}
+        return build(
+            "tuner", None, specs(tmp_path, steps, tuner, width, learning_rate=TWO_RATES)
+        ).tune()
+
+    first, second = run(5), run(10)
+    assert [row["values"]["trainer/learning_rate"] for row in first] == [0.02, 0.01]
+    for before, after in zip(first, second, strict=True):
+        assert (before["rounds"], after["rounds"], after["steps"]) == (3, 6, 10)
+        assert after["values"] == before["values"] and after["cost"] < before["cost"]
+    between = {"2", "4", "6", "8"} if checkpoint_freq else set()
+    assert names_in(tmp_path / "tune/trial_0") == {"0", "5", "10", "latest -> 10", *between}
+    assert (tmp_path / "tune/trial_0/spec_5.json").exists() and run(10) == second
+    with pytest.raises(ValueError, match="choose another name"):
+        build("tuner", None, specs(tmp_path, learning_rate={"configs": [1]})).tune()
+
+
+def test_poor_trials_are_pruned_by_their_validation_loss_after_the_grace_period(tmp_path, data):
+    rates = {"configs": [0.1, 1e-3, 1e-4, 1e-5], "grid": True}
+    sections = specs(tmp_path, 8, {"grace_period": 2}, learning_rate=rates)
+    sections["data_loader"] = {"batch_size": 4, "num_workers": 0, "validation": 0.2}
+    results = build("tuner", None, sections, dataset_dirs_args={"dataset_dir": data}).tune()
+    assert [(row["state"], row["steps"]) for row in results] == [("complete", 8)] + [
+        ("pruned", 4)
+    ] * 3
+    assert results[1]["cost"] == pytest.approx((1 - 4e-3) ** 2, rel=1e-4)
+
+
+def test_ivy_builders_tuner_spec(tmp_path):
+    sections = toy(tmp_path) | {"dialect": "ivy"}
+    sections["data_loader"]["batch_size"] = 1
+    sections["trainer"] |= {"total_iterations": 3, "log_dir": sections["trainer"].pop("out_dir")}
+    options = {"framework": "torch", "trainer_spec": {"initial_learning_rate": TWO_RATES}}
+    with pytest.warns(UserWarning, match="framework has no counterpart"):
+        tuner = build("tuner", None, sections, tuner_spec_args=options)
+    assert [(row["trial"], row["steps"]) for row in tuner.tune()] == [(1, 3), (0, 3)]
+
+
+def test_parallel_trials_outlive_errors_and_kills_and_a_second_run_retries(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    network = {
+        "width": {"configs": [1, 2, 3, 4], "grid": True},
+        "notes": {"mark": f"{tmp_path}/mark"},
+    }
+    folder = as_files(
+        tmp_path / "specs", specs(tmp_path, network=network, step=f"{PARTS}.fails_if_wide")
+    )
+    rows = json.loads(command("tune", folder, "parallel_trials=2", "--json").stdout)
+    assert {row["trial"]: (row["steps"], row["error"]) for row in rows} == {
+        0: (5, None),
+        1: (0, "ZeroDivisionError: too wide"),
+        2: (2, "it was interrupted"),
+        3: (5, None),
+    }
+    result = command("tune", folder)
+    assert result.stdout.split("\n")[0].split() == [
+        "trial",
+        "state",
+        "cost",
+        "steps",
+        "network/width",
+    ]
+    assert result.stdout.count("complete") == 3 and "too wide" in result.stderr
+    assert (tmp_path / "tune/trial_2/spec_2.json").exists()
+
+
+def test_machines_share_a_study_through_a_database(tmp_path):
+    tuner = {"storage": f"sqlite:///{tmp_path}/study.db", "num_samples": 12}
+    sections = specs(tmp_path, 30, tuner, learning_rate={"min": 0, "max": 0.1})
+    (finished := build("tuner", None, sections)).results()
+    words = [sys.executable, "-m", "dataloader.cli", "tune", as_files(tmp_path / "specs", sections)]
+    machines = [subprocess.Popen([*words, f"out_dir={tmp_path / n}"], cwd=ROOT) for n in "ab"]
+    assert [machine.wait() for machine in machines] == [0, 0]
+    assert sorted(int(path.name[6:]) for path in tmp_path.glob("?/tune/trial_*")) == [*range(12)]
+    assert len({str(row["values"]) for row in finished.results() if row["steps"] == 30}) == 12
+
+
+def test_if_every_trial_fails_the_cause_is_raised(tmp_path):
+    with pytest.warns(UserWarning), pytest.raises(ValueError, match="Did you mean 'accumulate'"):
+        build("tuner", None, specs(tmp_path, learning_rate=TWO_RATES, acumulate=2)).tune()
+    with pytest.raises(ValueError, match="makes its own network"):
+        build("tuner", None, specs(tmp_path, learning_rate=TWO_RATES), network=parts.Weight(None))
