@@ -172,8 +172,17 @@ class Container(MutableMapping[str, Any]):
                 flat[name] = value
         return flat
 
-    def _map_named(self, fn: Callable[[str, Any], Any]) -> Container:
-        return self._from_leaves({chain: fn(chain, leaf) for chain, leaf in self.flatten().items()})
+    def _map_named(self, fn: Callable[[str, Any], Any], prefix: str = "") -> Container:
+        """Branches without leaves are dropped, as by `flatten`."""
+        items = {}
+        for name, value in self._items.items():
+            if not isinstance(value, Container):
+                items[name] = fn(prefix + name, value)
+            elif (branch := value._map_named(fn, f"{prefix}{name}/"))._items:
+                items[name] = branch
+        mapped = object.__new__(Container)  # every batch comes this way, so nothing is checked
+        object.__setattr__(mapped, "_items", items)
+        return mapped
 
     def map(self, fn: Callable[[Any], Any]) -> Container:
         """A container of `fn(leaf)` for every leaf."""

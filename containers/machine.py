@@ -47,6 +47,17 @@ def memory() -> Memory:
     return Memory(limit, max(available, 0))
 
 
+def private_memory(pid: int) -> int:
+    """What a process holds in memory and shares with no other; 0 if it is gone."""
+    import psutil
+
+    try:
+        sizes = psutil.Process(pid).memory_info()
+    except psutil.Error:
+        return 0
+    return sizes.rss - getattr(sizes, "shared", 0)
+
+
 def local_ranks() -> int:
     """How many training processes share this machine, by what their launcher says."""
     for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):

@@ -1,6 +1,7 @@
 """The one module of `containers` that imports torch. Loading it tells torch about Container."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,11 @@ def usable_device(name: Any) -> torch.device:
             "device that this machine has, such as 'cpu', or None for NumPy arrays"
         ) from None
     return device
+
+
+def ordinary_tensors() -> AbstractContextManager[Any]:
+    """Undoes `inference_mode`, whose tensors could not be used for training."""
+    return torch.inference_mode(False)
 
 
 def to_tensor(leaf: Any, device: Any, non_blocking: bool = False) -> Any:

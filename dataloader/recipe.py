@@ -8,6 +8,7 @@ from typing import Any
 from containers import machine
 from containers.imaging import kinds
 from dataloader.dataset import Dataset
+from dataloader.graph.cache import Cache, worth_a_device
 from dataloader.graph.hashing import mix
 from dataloader.graph.mixing import counts_for
 from dataloader.graph.sources import StoreSource
@@ -29,6 +30,7 @@ class Recipe:
     window: dict[str, Any]  # for `Dataset.window`
     resizes: list[Resize]
     cache_size: int | None
+    caches_on_device: bool
     one_per_sequence: bool
     shuffle: bool
     pool: int | None
@@ -37,7 +39,9 @@ class Recipe:
 
     def for_one(self, source: Any) -> tuple[Dataset, Facts]:
         frames = self._frames(store_source(source, **self.choices), self.resizes)
-        windows = self._windows(frames, self.window, self.cache_size, self.seed)
+        windows = self._windows(
+            self._cached(frames, self.cache_size, [frames]), self.window, self.seed
+        )
         ordered = self._ordered(windows, self.pool, self.seed)
         return ordered, {
             "data": frames.data_facts(),
@@ -59,13 +63,15 @@ class Recipe:
         shapes, sizes = [self.window | own for own in shared_out(by_key, names)], []
         for number, (frames, shape) in enumerate(zip(parts, shapes, strict=True)):
             with naming_source(number):
-                sizes.append(len(self._windows(frames, shape, 0, 0)))
+                sizes.append(len(self._windows(Cache(frames, 0), shape, 0)))
         counts = counts_for(sizes, mixture.probabilities, mixture.factors, mixture.length)
         cache_size = machine.default_cache_size() if self.cache_size is None else self.cache_size
         ordered = []
         for number, (frames, shape, count) in enumerate(zip(parts, shapes, counts, strict=True)):
             seed, share = int(mix(self.seed, number, -7)[0] >> 33), count / sum(counts)
-            windows = self._windows(frames, shape, int(cache_size * share), seed)
+            windows = self._windows(
+                self._cached(frames, int(cache_size * share), parts), shape, seed
+            )
             ordered.append(self._ordered(windows, self.pool and int(self.pool * share) + 1, seed))
         mixed = Dataset.mix(*ordered, probabilities=counts, length=sum(counts), seed=self.seed)
         return mixed, facts_of(mixed._node)
@@ -77,10 +83,14 @@ class Recipe:
             source.raise_known_faults()
         return source
 
-    def _windows(
-        self, frames: StoreSource, shape: dict[str, Any], cache_size: int | None, seed: int
-    ) -> Dataset:
-        windows = Dataset(frames).cache(cache_size).window(**shape)
+    def _cached(self, frames: StoreSource, size: int | None, sources: list[StoreSource]) -> Cache:
+        if not self.caches_on_device:
+            return Cache(frames, size)
+        return Cache(frames, size or 1, worth_a_device([source.store for source in sources]))
+
+    def _windows(self, cache: Cache, shape: dict[str, Any], seed: int) -> Dataset:
+        windows, frames = Dataset(cache).window(**shape), cache.child
+        assert isinstance(frames, StoreSource)
         if not windows:
             raise ValueError(
                 f"there are no windows in the {frames.length} frames of {frames.store} that "

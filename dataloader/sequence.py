@@ -1,7 +1,7 @@
 """SeqDataLoader: the usual graph for sequence data, put together from arguments."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from dataloader import ranks
 from dataloader.graph.hashing import mix
 from dataloader.graph.mapping import Transform, wants_info
 from dataloader.recipe import Recipe
+from dataloader.runtime.job import Outcome
 from dataloader.runtime.loader import Loader
-from dataloader.runtime.pipeline import Job
 from dataloader.runtime.schedule import BatchSchedule
 from dataloader.runtime.skips import SkipLog
 from dataloader.sources import Mixture, Source
@@ -59,6 +59,7 @@ class SeqDataLoader(Loader):
         num_workers: int | None = None,
         cache_size: int | str | None = None,
         device: Any = None,
+        device_cache_size: int | str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         timeout: float | None = 600,
@@ -79,6 +80,7 @@ class SeqDataLoader(Loader):
                 raise ValueError("shuffle_buffer_size needs shuffle=True")
         skips_damage = arguments.choice("on_error", on_error, "raise", "skip") == "skip"
         resizes, transform = _split_off_resizes(transform)
+        on_device = _device_budget(device_cache_size, device, cache_size, transform)
         self._device_transform = with_axes(device_transform, Axes(batch=True, time=True))
         if device_transform is not None:
             self._passes_info = wants_info(
@@ -97,7 +99,8 @@ class SeqDataLoader(Loader):
             }
             | {"pad": pad, "fill": fill, "short": short, "close_gaps": close_gaps},
             resizes=resizes,
-            cache_size=cache_size,
+            cache_size=on_device or cache_size,
+            caches_on_device=bool(on_device),
             one_per_sequence=arguments.flag("one_per_sequence", one_per_sequence),
             shuffle=arguments.flag("shuffle", shuffle),
             pool=shuffle_buffer_size,
@@ -133,18 +136,18 @@ class SeqDataLoader(Loader):
     def stats(self) -> dict[str, Any]:
         return super().stats() | self._skips.report()
 
-    def _annotate(self, batch: Container, job: Job) -> Container:
-        rows = np.arange(len(job.step.request))
-        batch[f"{INFO}/is_repeat"] = rows >= len(rows) - job.step.repeats
+    def _annotate(self, batch: Container, outcome: Outcome) -> Container:
+        info, count = batch[INFO], len(outcome.step.request)
+        info["is_repeat"] = _flags(count, range(count - outcome.step.repeats, count))
         if self._substitute_seed is not None:
-            batch[f"{INFO}/is_substitute"] = np.isin(rows, list(job.substituted))
+            info["is_substitute"] = _flags(count, outcome.substituted)
         return batch
 
-    def _hand_over(self, batch: Container, job: Job) -> Container:
-        self._skips.record(job.step, job.substituted)
+    def _hand_over(self, batch: Container, outcome: Outcome) -> Container:
+        self._skips.record(outcome.step, outcome.substituted)
         if self._device_transform is None:
             return batch
-        key = int(mix(self._seed, *job.step.start, self.rank, -3)[0])
+        key = int(mix(self._seed, *outcome.step.start, self.rank, -3)[0])
         info = batch[INFO].flatten()
         extra = {INFO: batch[INFO]} if self._passes_info else {}
         with self._delivery.seeded(key):
@@ -154,6 +157,28 @@ class SeqDataLoader(Loader):
                 f"device_transform must return a Container or a dict, not {result!r:.60}"
             )
         return Container(result).merge({INFO: info})
+
+
+def _flags(count: int, rows: Iterable[int]) -> np.ndarray:
+    flags = np.zeros(count, bool)
+    for row in rows:
+        flags[row] = True
+    return flags
+
+
+def _device_budget(size: int | str | None, device: Any, cache_size: Any, transform: Any) -> int:
+    if not (budget := 0 if size is None else arguments.byte_count("device_cache_size", size)):
+        return 0
+    if device is None:
+        raise ValueError("device_cache_size needs a device, such as device='cuda'")
+    if cache_size:
+        raise ValueError("a loader has one cache: give cache_size or device_cache_size, not both")
+    if transform is not None:
+        raise ValueError(
+            "with device_cache_size, workers never see whole windows, so transform can only be "
+            "Resize. Pass the rest as device_transform"
+        )
+    return budget
 
 
 def _split_off_resizes(transform: Transforms | None) -> tuple[list[Resize], Any]:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from containers.schema import is_numeric
+from containers.schema import byte_size, is_numeric
+from containers.store import FormatStore
 from dataloader.graph.batch import Batch
 from dataloader.graph.mapping import Map
 from dataloader.graph.node import Node, Request
@@ -10,13 +11,21 @@ from dataloader.graph.shuffle import Shuffle
 from dataloader.graph.sources import StoreSource
 from dataloader.graph.window import Window
 
+# Bytes of a frame's value from which it pays to send it to a device only once.
+_BULKY = 1 << 10
+
 
 class Cache(Node):
-    """`size` is in bytes; None leaves the choice to the reader."""
+    """`size` is in bytes; None leaves the choice to the reader.
 
-    def __init__(self, child: Node, size: int | None) -> None:
+    With `device_keys`, the cache lies on the loader's device, and keeps just those keys.
+    """
+
+    def __init__(
+        self, child: Node, size: int | None, device_keys: frozenset[str] | None = None
+    ) -> None:
         super().__init__(child)
-        self.size = size
+        self.size, self.device_keys = (0 if device_keys == frozenset() else size), device_keys
         child.finite_length("cache")
         for node in child.walk():
             if isinstance(node, Cache):
@@ -43,6 +52,8 @@ class Cache(Node):
     def worth_keeping(self, keys: tuple[str, ...] | None) -> tuple[str, ...]:
         """Those of `keys` (all for None) that have a fixed size and are costly to read."""
         schema = self.schema or {}
+        if self.device_keys:
+            return tuple(key for key in keys or schema if key in self.device_keys)
         return tuple(
             key
             for key in (schema if keys is None else keys)
@@ -55,3 +66,14 @@ class Cache(Node):
 
     def run_lengths(self, close_gaps: bool) -> np.ndarray:
         return self.child.run_lengths(close_gaps)
+
+
+def worth_a_device(stores: list[FormatStore]) -> frozenset[str]:
+    """The keys that tensors can hold, and that are bulky or in any store costly to read."""
+    return frozenset(
+        key
+        for store in stores
+        for key, field in store.schema.items()
+        if field.dtype.kind in "biufc"
+        and byte_size(field) >= (_BULKY if key in store.in_memory else 1)
+    )

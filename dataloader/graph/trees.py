@@ -24,7 +24,7 @@ def map_leaves(
         return map_leaves(fn, node, f"{path}/{name}" if path else str(name), mapping)
 
     if isinstance(tree, Container):
-        return Container._from_leaves({k: below(k, v) for k, v in tree.flatten().items()})
+        return tree._map_named(below)
     if isinstance(tree, Mapping):
         return mapping({key: below(key, value) for key, value in tree.items()})
     if isinstance(tree, tuple) or (isinstance(tree, list) and not _is_array_like(tree)):

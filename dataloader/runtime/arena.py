@@ -48,6 +48,11 @@ class Arena:
         )
         return np.frombuffer(data, np.uint8)
 
+    def resident(self) -> int:
+        """The bytes that have been written to."""
+        status = os.fstat(self.descriptor)
+        return 512 * getattr(status, "st_blocks", status.st_size // 512)
+
     def discard(self, offset: int, size: int) -> None:
         """Give pages back now, even if a kept batch keeps the file alive."""
         if size and sys.platform == "linux":

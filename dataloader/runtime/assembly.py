@@ -1,17 +1,19 @@
 """How a step's items get from workers into the parent: stacked in a slot, or one at a time."""
 
 import pickle
+from collections.abc import Collection
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from containers.leaves import is_tensor
-from containers.schema import Arrays
+from containers.schema import Arrays, Field
 from dataloader.graph.node import Node
 from dataloader.graph.reader import Reader
 from dataloader.graph.trees import Layout, map_leaves, write_row
 from dataloader.runtime.arena import table, table_size
+from dataloader.runtime.cache.shelf import ROW_OF
 from dataloader.runtime.parcel import Packer, Parcel
 from dataloader.runtime.schedule import Step
 from dataloader.runtime.slots import Lease
@@ -21,14 +23,28 @@ from dataloader.runtime.workspace import Task
 Pieces = list[tuple[slice, Any]]  # the content of each task, by its rows
 
 
+# Light steps are bundled, to share the cost of a job: at most this many, and of this size.
+_MOST_STEPS, _BUNDLE_BYTES = 64, 4 << 20
+
+
 class Stacking:
     """Steps are batches, laid out like the first item."""
 
-    def __init__(self, node: Node, capacity: int) -> None:
-        self._node, self._capacity = node, capacity
+    def __init__(self, node: Node, batch_size: int, on_device: Collection[str] = ()) -> None:
+        """Of the keys `on_device`, a slot has only rows of the cache there, and padding values."""
+        self._node, self._capacity, self.refers = node, batch_size, bool(on_device)
+        self.most_steps = 1
         self.slot_size: int | None = None  # until the layout is known
-        if node.schema is not None:
-            self._adopt(Layout.of_schema(node.schema))
+        if node.schema is None:  # a user's function takes too long for bundles to matter
+            return
+        fields = dict(node.schema)
+        for key in on_device:
+            times = fields[key].shape[:1]
+            fields |= {key: Field(times, fields[key].dtype), ROW_OF + key: Field(times, np.int64)}
+        fitting = _BUNDLE_BYTES // max(table_size(fields, batch_size), 1)
+        self.most_steps = min(max(fitting, 1), _MOST_STEPS)
+        self._capacity *= self.most_steps
+        self._adopt(Layout.of_schema(fields))
 
     def _adopt(self, layout: Layout) -> None:
         self._layout, self._pickled_fields = layout, pickle.dumps(layout.fields)
@@ -51,17 +67,22 @@ class Stacking:
     def _table(self, lease: Lease) -> Arrays:
         return table(lease.memory, self._layout.fields, self._capacity)
 
-    def result(self, lease: Lease, pieces: Pieces, rows: int) -> Any:
-        objects = allocate_objects(self._layout.fields, rows)
+    def results(self, lease: Lease, pieces: Pieces, spans: list[slice]) -> list[Any]:
+        """The batch in each span of rows."""
+        objects = allocate_objects(self._layout.fields, spans[-1].stop)
         for own, content in pieces:
             for key, values in content.items():
                 objects[key][own] = values
-        numbers = {key: array[:rows] for key, array in self._table(lease).items()}
-        return self._layout.build(numbers | objects)
+        columns = (self._table(lease) | objects).items()
+        return [
+            self._layout.build({key: column[rows] for key, column in columns}) for rows in spans
+        ]
 
 
 class Passing:
     """Steps are single items of any form. Slots grow to fit the largest so far."""
+
+    most_steps, refers = 1, False
 
     def __init__(self) -> None:
         self.slot_size = 0
@@ -69,14 +90,17 @@ class Passing:
     def task(self, order: Order, lease: Lease) -> Task:
         return Produce(order, lease.region)
 
-    def result(self, lease: Lease, pieces: Pieces, rows: int) -> Any:
+    def results(self, lease: Lease, pieces: Pieces, spans: list[slice]) -> list[Any]:
         [(_, content)] = pieces
         if isinstance(content, Parcel):
             item = content.open(lease.memory)
-            return map_leaves(_without_hidden_views, item) if content.spans else item
+            return [map_leaves(_without_hidden_views, item) if content.spans else item]
         if (size := Packer(content).size) > self.slot_size:
             self.slot_size = size + size // 4
-        return content
+        return [content]
+
+
+Assembly = Stacking | Passing
 
 
 def _without_hidden_views(_: str, leaf: Any) -> Any:

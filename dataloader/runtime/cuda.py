@@ -12,7 +12,7 @@ import torch
 from containers.torch_bridge import to_tensor
 from dataloader.graph.trees import map_leaves
 from dataloader.runtime.arena import Region
-from dataloader.runtime.delivery import Delivery
+from dataloader.runtime.delivery import Delivery, Gather, Send, send_all
 from dataloader.runtime.slots import Lease, Slots
 
 _MOST_COPIES = 2  # in flight at once; each holds a slot
@@ -29,12 +29,23 @@ class CudaDelivery(Delivery):
         self._locked: dict[Region, tuple[int, Any]] = {}  # the address, and its mapping
         self._can_lock = True
 
-    def start(self, batch: Any, lease: Lease, slots: Slots) -> Any:
+    def start(self, batch: Any, lease: Lease, slots: Slots, gather: Gather = send_all) -> Any:
+        with self.sending(lease) as send:
+            batch = gather(batch, send)
+        return batch, self._copies[-1][0]
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        with super().working(), torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            yield
+
+    @contextmanager
+    def sending(self, lease: Lease) -> Iterator[Send]:
         while self._copies and (len(self._copies) >= _MOST_COPIES or self._copies[0][0].query()):
             self._copies[0][0].synchronize()
             self._copies.popleft()
 
-        def send(_: str, leaf: Any) -> Any:
+        def send(leaf: Any, _path: str = "") -> Any:
             in_slot = isinstance(leaf, np.ndarray) and np.may_share_memory(leaf, lease.memory)
             if not isinstance(host := to_tensor(leaf, "cpu"), torch.Tensor):
                 return host.copy() if in_slot else host
@@ -43,17 +54,11 @@ class CudaDelivery(Delivery):
                 host = host.pin_memory()
             return to_tensor(host, self.device, non_blocking=True)
 
-        # The batch may be started during validation, and handed out for training.
-        with (
-            torch.inference_mode(False),
-            torch.cuda.device(self.device),
-            torch.cuda.stream(self._stream),
-        ):
+        with self.working():
             self._lock(lease)
-            batch = map_leaves(send, batch)
-            copied = self._stream.record_event()
-        self._copies.append((copied, lease))  # the slot stays taken until the copy is done
-        return batch, copied
+            yield send
+            # The slot stays taken until the copy is done.
+            self._copies.append((self._stream.record_event(), lease))
 
     def finish(self, started: Any) -> Any:
         batch, copied = started

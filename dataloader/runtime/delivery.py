@@ -1,8 +1,8 @@
 """From a finished slot to what the user gets: NumPy arrays, or tensors on a device."""
 
 import importlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,15 @@ from dataloader.graph.seeding import keeping_globals, seed_globals
 from dataloader.graph.trees import map_leaves
 from dataloader.runtime.slots import Lease, Slots
 
+Send = Callable[..., Any]  # a leaf, and optionally its path -> the leaf as the user is to have it
+Gather = Callable[[Any, Send], Any]
+
 # Smaller leaves are copied, so that keeping a label or an index does not hold a whole slot.
 _SMALLEST_VIEW = 1 << 14
+
+
+def send_all(batch: Any, send: Send) -> Any:
+    return map_leaves(lambda path, leaf: send(leaf, path), batch)
 
 
 class Delivery:
@@ -25,19 +32,29 @@ class Delivery:
     def __init__(self, device: Any) -> None:
         self.device = device
 
-    def start(self, batch: Any, lease: Lease, slots: Slots) -> Any:
+    def start(self, batch: Any, lease: Lease, slots: Slots, gather: Gather = send_all) -> Any:
         smallest_view = _SMALLEST_VIEW if slots.lend(lease) else np.inf
 
-        def hand_out(path: str, leaf: Any) -> Any:
-            is_view = isinstance(leaf, np.ndarray) and np.may_share_memory(leaf, lease.memory)
-            if is_view and leaf.nbytes < smallest_view:
+        def hand_out(leaf: Any, path: str = "") -> Any:
+            is_small = isinstance(leaf, np.ndarray) and leaf.nbytes < smallest_view
+            if is_small and np.may_share_memory(leaf, lease.memory):
                 leaf = leaf.copy()
             return leaf if self.device is None else leaves.to_device(leaf, self.device, path)
 
-        return map_leaves(hand_out, batch)
+        return gather(batch, hand_out)
 
     def finish(self, started: Any) -> Any:
         return started
+
+    def working(self) -> AbstractContextManager[Any]:
+        """For the loader's own work on the device, which may be done during validation."""
+        return leaves.torch_bridge().ordinary_tensors()
+
+    @contextmanager
+    def sending(self, lease: Lease) -> Iterator[Send]:
+        """Like `working`, with a function that takes views of the lease to the device."""
+        with self.working():
+            yield lambda leaf: leaves.to_device(leaf, self.device, "")
 
     @contextmanager
     def seeded(self, key: int) -> Iterator[None]:

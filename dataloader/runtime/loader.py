@@ -5,11 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import threading
-import time
 import weakref
-from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,7 +14,9 @@ from containers import arguments, machine
 from dataloader.runtime import state
 from dataloader.runtime.delivery import Delivery, delivery_to
 from dataloader.runtime.epochs import Cursor, Epochs
-from dataloader.runtime.pipeline import Job, Pipeline, Stream
+from dataloader.runtime.job import Outcome, Stream
+from dataloader.runtime.meter import Meter
+from dataloader.runtime.pipeline import Pipeline
 from dataloader.runtime.schedule import Position, Schedule
 
 _MOST_DEFAULT_WORKERS = 16
@@ -45,9 +44,7 @@ class Loader:
         self._schedule, self._facts, self._substitute_seed = schedule, facts, substitute_seed
         self._device, self._is_closed = device, False
         self._delivery = delivery_to(device)
-        self._counts: Counter[str] = Counter()
-        self._seconds: Counter[str] = Counter()
-        self._waited = 0.0
+        self._meter = Meter()
         self._stand_by(Position(0, 0))
 
     def _stand_by(self, position: Position) -> None:
@@ -108,15 +105,7 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """Totals so far. Work done ahead is counted when its batch is handed out or given up."""
-        pipeline = self._pipeline
-        counts = {name: self._counts[name] for name in ("batches", "frames_decoded", "cache_hits")}
-        return counts | {
-            "cache_bytes": pipeline.cache.used if pipeline else 0,
-            "worker_restarts": self._counts["restarts"]
-            + (pipeline.pool.restarts if pipeline else 0),
-            "wait_seconds": self._waited,
-            "stage_seconds": dict(self._seconds + (pipeline.seconds if pipeline else Counter())),
-        }
+        return self._meter.report(self._pipeline)
 
     def close(self) -> None:
         """End the workers and free the memory. Batches that were handed out stay valid."""
@@ -131,11 +120,11 @@ class Loader:
         with self._lock:
             self._epochs.prepare_next()
 
-    def _annotate(self, batch: Any, job: Job) -> Any:
+    def _annotate(self, batch: Any, outcome: Outcome) -> Any:
         """For subclasses: the batch before it moves to the device."""
         return batch
 
-    def _hand_over(self, batch: Any, job: Job) -> Any:
+    def _hand_over(self, batch: Any, outcome: Outcome) -> Any:
         """For subclasses: the batch on the device, as the user asks for it."""
         return batch
 
@@ -151,22 +140,26 @@ class Loader:
                 if cursor.position is not None:
                     self._epochs.after_batch(cursor, Position(cursor.position.epoch + 1, 0))
                 raise StopIteration
-            started = time.perf_counter()
-            with self._running() as pipeline:
+            self._meter.begin_wait(is_start=self._pipeline is None)
+            try:
+                pipeline = self._running()
                 stream = self._stream_for(cursor, pipeline)
-                job = pipeline.take(stream)
-                self._counts += job.counts
-                self._stage(job, pipeline)
-                if self._delivery.works_ahead and stream.jobs and stream.jobs[0].is_done:
-                    self._stage(stream.jobs[0], pipeline)
-            self._waited += time.perf_counter() - started
+                self._stage(outcome := pipeline.take(stream), pipeline)
+                if self._delivery.works_ahead and (following := pipeline.peek(stream)):
+                    self._stage(following, pipeline)
+            except BaseException:  # an interrupted pipeline is dropped whole
+                self._stop()
+                raise
+            finally:
+                self._meter.end_wait(self._pipeline)
             # After an error the iterator moves on, as torch's does, but the saved state stays.
-            cursor.move(job.step.after)
-            if job.errors:
-                raise job.errors.pop(min(job.errors))
-            batch = self._hand_over(self._delivery.finish(job.staged), job)
-            self._counts["batches"] += 1
-            self._epochs.after_batch(cursor, job.step.after)
+            cursor.move(outcome.step.after)
+            if outcome.errors:
+                raise outcome.errors.pop()
+            batch = self._hand_over(self._delivery.finish(outcome.staged), outcome)
+            self._meter.batches += 1
+            self._meter.items += len(outcome.step.request)
+            self._epochs.after_batch(cursor, outcome.step.after)
             return batch
 
     def _stream_for(self, cursor: Cursor, pipeline: Pipeline) -> Stream:
@@ -179,41 +172,37 @@ class Loader:
                 if chosen is None and stream.position == cursor.position:
                     chosen = stream
                 else:
-                    self._counts += pipeline.abandon(stream)
+                    pipeline.abandon(stream)
                     del self._streams[stream]
         chosen = chosen or Stream(self._schedule, cursor.position)
         self._streams[chosen] = weakref.ref(cursor)
         return chosen
 
-    def _stage(self, job: Job, pipeline: Pipeline) -> None:
-        if job.lease is not None and not job.errors:
-            batch = self._annotate(pipeline.result(job), job)
-            job.staged = self._delivery.start(batch, job.lease, pipeline.slots)
-        job.lease = None
+    def _stage(self, outcome: Outcome, pipeline: Pipeline) -> None:
+        if outcome.lease is not None:
+            outcome.batch = self._annotate(outcome.batch, outcome)
+            pipeline.stage(outcome)
 
-    @contextmanager
-    def _running(self) -> Iterator[Pipeline]:
-        """An interrupted pipeline is dropped whole, and the next use starts a new one."""
-        try:
-            if self._owner != os.getpid():  # forked: that pipeline is still the parent's
-                self._stop()
-                self._owner = os.getpid()
-            if self._pipeline is None:
-                self._pipeline = Pipeline(
-                    self._schedule, self.num_workers, self._timeout, self._substitute_seed
-                )
-                self._finalizer = weakref.finalize(
-                    self, _shut_down, self._pipeline, self._delivery, self._owner
-                )
-            yield self._pipeline
-        except BaseException:
+    def _running(self) -> Pipeline:
+        if self._owner != os.getpid():  # forked: that pipeline is still the parent's
             self._stop()
-            raise
+            self._owner = os.getpid()
+        if self._pipeline is None:
+            self._pipeline = Pipeline(
+                self._schedule,
+                self.num_workers,
+                self._timeout,
+                self._substitute_seed,
+                self._delivery,
+            )
+            self._finalizer = weakref.finalize(
+                self, _shut_down, self._pipeline, self._delivery, self._owner
+            )
+        return self._pipeline
 
     def _stop(self) -> None:
         if self._pipeline is not None:
-            self._counts["restarts"] += self._pipeline.pool.restarts
-            self._seconds += self._pipeline.seconds
+            self._meter.retire(self._pipeline)
             self._pipeline = None
             self._streams.clear()
             self._finalizer()

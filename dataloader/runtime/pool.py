@@ -6,6 +6,7 @@ import sys
 import time
 import warnings
 
+from containers import machine
 from dataloader.graph.node import Node
 from dataloader.runtime import heartbeat
 from dataloader.runtime.arena import Arena
@@ -39,6 +40,9 @@ class InlinePool:
             return []
         message = heapq.heappop(self._queue)
         return [(message.number, self._space.perform(message.task))]
+
+    def private_memory(self) -> int:
+        return 0
 
     def interrupt(self) -> None:
         """Nothing to do: this pool never waits."""
@@ -177,6 +181,9 @@ class WorkerPool:
             return self._blame.doing(retry) if hangs else doing
         finally:
             retry.close()
+
+    def private_memory(self) -> int:
+        return sum(machine.private_memory(worker.process.pid) for worker in list(self._workers))
 
     def interrupt(self) -> None:
         """Make another thread's wait end soon."""

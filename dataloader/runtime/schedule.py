@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,16 @@ class Step(NamedTuple):
     after: Position
     request: Request  # to the schedule's node
     repeats: int = 0  # how many of the last items only even out the ranks
+
+
+def joined(steps: Sequence[Step]) -> Request:
+    """The items of all the steps, in rows from 0 on."""
+    if len(steps) == 1:
+        return steps[0].request
+    return Request.of(
+        np.concatenate([step.request.positions for step in steps]),
+        np.concatenate([step.request.epochs for step in steps]),
+    )
 
 
 class Schedule(ABC):

@@ -34,6 +34,8 @@ class Slots:
 
     def lend(self, lease: Lease) -> bool:
         """Whether the user may have views of this slot, or must get a copy."""
+        if lease.region in self._lent:
+            return True
         self._lent = {region for region in self._lent if self._roots[region]() is not None}
         if len(self._lent) >= KEPT_BATCHES:
             return False

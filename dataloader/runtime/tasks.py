@@ -12,7 +12,7 @@ from containers.schema import Arrays, Field, allocate, is_numeric
 from dataloader.graph.hashing import below
 from dataloader.graph.node import Request
 from dataloader.runtime.arena import Region, table
-from dataloader.runtime.cache.shelf import Shelf, dump_item
+from dataloader.runtime.cache.shelf import NO_ROW, ROW_OF, Shelf, dump_item
 from dataloader.runtime.parcel import Packer
 from dataloader.runtime.workspace import Lookup, Workspace
 
@@ -144,6 +144,11 @@ class Assemble(NamedTuple):
         fields, rows = _unpickle_fields(self.pickled_fields), self.order.request.rows
         objects = allocate_objects(fields, self.capacity)
         out = table(space.arena.view(self.slot), fields, self.capacity) | objects
+        space.device_rows = {
+            key.removeprefix(ROW_OF): _without_rows(out.pop(key), rows)
+            for key in fields
+            if key.startswith(ROW_OF)
+        }
         substituted = self.order.read(
             space, lambda part: space.write(space.root, part, fields, out)
         )
@@ -167,6 +172,11 @@ class Produce(NamedTuple):
         if self.slot is None or (packer := Packer(items[0])).size > self.slot.size:
             return Made(items[0], substituted)
         return Made(packer.pack(space.arena.view(self.slot)), substituted)
+
+
+def _without_rows(leaf: np.ndarray, items: np.ndarray) -> np.ndarray:
+    leaf[items] = NO_ROW
+    return leaf.reshape(-1)
 
 
 def allocate_objects(fields: dict[str, Field], rows: int) -> Arrays:

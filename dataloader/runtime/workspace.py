@@ -18,7 +18,20 @@ from dataloader.runtime.cache.shelf import Shelf, load_item
 from dataloader.runtime.heartbeat import Heartbeat
 
 T = TypeVar("T")
-Lookup = tuple[Shelf, dict[int, int]]  # frame -> row, or -1
+
+
+class Lookup(NamedTuple):
+    """The row of each frame that a task is expected to read, or -1."""
+
+    shelf: Shelf
+    frames: np.ndarray
+    rows: np.ndarray
+
+    def rows_of(self, frames: np.ndarray) -> np.ndarray:
+        if np.array_equal(frames, self.frames):
+            return self.rows
+        known = dict(zip(self.frames.tolist(), self.rows.tolist(), strict=True))
+        return np.array([known.get(frame, -1) for frame in frames.tolist()], int)
 
 
 class Task(Protocol):
@@ -45,6 +58,8 @@ class Workspace(Reader):
         self._numbers = {node: number for number, node in enumerate(self.nodes)}
         self._seeds_globals = any(isinstance(node, Map | IndexableSource) for node in self.nodes)
         self._lookups: dict[tuple[Node, tuple[str, ...]], Lookup] = {}
+        # Where to note the rows of frames that are cached on the device, by key.
+        self.device_rows: Arrays = {}
 
     def perform(self, task: Task, one_by_one: bool = False) -> Reply:
         self.counts, self.seconds, self._lookups = Counter(), {}, {}
@@ -58,9 +73,7 @@ class Workspace(Reader):
         return Reply(value, error, self.counts, self.seconds, time.perf_counter() - started)
 
     def use(self, lookups: list[Lookup]) -> None:
-        self._lookups = {
-            (self.nodes[shelf.node], shelf.keys): (shelf, rows) for shelf, rows in lookups
-        }
+        self._lookups = {(self.nodes[each.shelf.node], each.shelf.keys): each for each in lookups}
 
     def call(self, node: Node, request: Request, fn: Callable[..., T], *args: Any, stage: str) -> T:
         if self._heartbeat is None:
@@ -75,21 +88,26 @@ class Workspace(Reader):
             return None
         if not (lookup := self._lookups.get((node, node.worth_keeping(request.keys)))):
             return None
-        return lookup[0], np.array([lookup[1].get(p, -1) for p in request.positions.tolist()], int)
+        return lookup.shelf, lookup.rows_of(request.positions)
 
     def fill(self, node: Node, request: Request, out: Arrays) -> None:
         if not (found := self._rows(node, request)):
             node.fill(request, out, self)
             return
         shelf, rows = found
-        hit = rows >= 0
-        if not hit.all():
+        if not (hit := rows >= 0).all():
             node.fill(request[~hit], out, self)
-        if hit.any():
+            request, rows = request[hit], rows[hit]
+        if not len(request):
+            return
+        if shelf.first_rows:
+            for key, first in zip(shelf.keys, shelf.first_rows, strict=True):
+                self.device_rows[key][request.rows] = first + rows
+        else:
             for key, column in shelf.columns(self.arena, node).items():
-                copy_rows(column, rows[hit], out[key], request.rows[hit])
-            if rest := {key: out[key] for key in out if key not in shelf.keys}:
-                node.fill(request[hit], rest, self)
+                copy_rows(column, rows, out[key], request.rows)
+        if rest := {key: out[key] for key in out if key not in shelf.keys}:
+            node.fill(request, rest, self)
 
     def items(self, node: Node, request: Request) -> list[Any]:
         if node.schema is not None or not (found := self._rows(node, request)):

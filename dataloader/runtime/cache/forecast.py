@@ -9,7 +9,7 @@ from containers.index_map import Spans
 from dataloader.graph.cache import Cache
 from dataloader.graph.node import Node, Request
 from dataloader.runtime.cache.plan import Uses
-from dataloader.runtime.schedule import Step
+from dataloader.runtime.schedule import Step, joined
 
 ShelfName = tuple[Cache, tuple[str, ...]]
 
@@ -30,18 +30,17 @@ class Forecast:
         self.uses: dict[ShelfName, Uses] = {}
         self._readers: dict[ShelfName, np.ndarray] = {}
         self._items = Spans(np.array([len(step.request) for step in steps])).edges
-        request = Request.of(
-            np.concatenate([step.request.positions for step in steps]),
-            np.concatenate([step.request.epochs for step in steps]),
-        )
-        reads = reads_by_shelf(root, request)
+        reads = reads_by_shelf(root, joined(steps))
         for name in shelves:
             readers = np.concatenate([part.rows for part in reads[name]])
             order = readers.argsort(kind="stable")
             self._readers[name] = readers[order]
             self.uses[name] = Uses(np.concatenate([p.positions for p in reads[name]])[order])
 
-    def edges(self, name: ShelfName, step: Step) -> np.ndarray:
-        """The number of the first read of each of the step's items, and of the read after them."""
+    def steps_from(self, step: Step) -> int:
+        return len(self.numbers) - self.numbers[step.start]
+
+    def edges(self, name: ShelfName, step: Step, items: int) -> np.ndarray:
+        """The first read of each of `items` from the step on, and the read after them."""
         first = self._items[self.numbers[step.start]]
-        return self._readers[name].searchsorted(first + np.arange(len(step.request) + 1))
+        return self._readers[name].searchsorted(first + np.arange(items + 1))

@@ -1,5 +1,6 @@
 """Which frame lies in which row: keep the frames that are needed soonest (Belady's rule)."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,22 @@ class Uses:
     """A run of reads, numbered in order, with when each one's frame is next read."""
 
     def __init__(self, frames: np.ndarray) -> None:
-        order = frames.argsort(kind="stable")
-        ordered = frames[order]
-        is_again = ordered[1:] == ordered[:-1]
         self.frames = frames
-        self.following = np.full(len(frames), NEVER)
-        self.following[order[:-1][is_again]] = order[1:][is_again]
-        self._ordered, self._order = ordered, order
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return self.frames.argsort(kind="stable")
+
+    @cached_property
+    def _ordered(self) -> np.ndarray:
+        return self.frames[self._order]
+
+    @cached_property
+    def following(self) -> np.ndarray:
+        is_again = self._ordered[1:] == self._ordered[:-1]
+        following = np.full(len(self.frames), NEVER)
+        following[self._order[:-1][is_again]] = self._order[1:][is_again]
+        return following
 
     def first(self, frames: np.ndarray, since: int) -> np.ndarray:
         """When each of `frames` is first read, from read number `since` on."""
@@ -40,8 +50,29 @@ class Admission(NamedTuple):
     new_rows: np.ndarray
 
 
-class RowPlan:
+class WholePlan:
+    """With a row for every frame there is nothing to decide: frame i lies in row i."""
+
     def __init__(self, row_count: int) -> None:
+        self.states = np.zeros(row_count, np.int8)
+        self.used = 0
+
+    def admit(self, uses: Uses, start: int, stop: int) -> Admission:
+        frames = uses.frames[start:stop]
+        if (new := frames[self.states[frames] == EMPTY]).size:
+            new = np.unique(new)
+            self.states[new] = FILLING
+            self.used += len(new)
+        return Admission(frames, frames, new, new)
+
+    def release(self, pinned: np.ndarray) -> None:
+        """No row is ever given up."""
+
+
+class RowPlan:
+    def __init__(self, row_count: int, admits_all: bool = False) -> None:
+        """With `admits_all`, even a frame that is not needed again gets any row that is idle."""
+        self._admits_all = admits_all
         self.states = np.zeros(row_count, np.int8)
         self.used = 0
         self._row_of: dict[int, int] = {}
@@ -81,6 +112,8 @@ class RowPlan:
         self.used = min(filled + len(needed_at), len(self.states))
         free = np.arange(filled, self.used)
         needed_at = needed_at[len(free) :]
+        if self._admits_all:
+            needed_at = np.full(len(needed_at), -1)
         if not (wanted := int((needed_at < NEVER).sum())) or not filled:
             return free
         width = min(max(_SEARCHED_ROWS, 16 * wanted), filled)

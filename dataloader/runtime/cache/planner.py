@@ -9,12 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from containers.machine import default_cache_size
-from containers.schema import byte_size
+from containers.schema import Field, byte_size
+from dataloader.graph.cache import Cache
 from dataloader.graph.node import Request
 from dataloader.runtime.arena import Arena, table_size
+from dataloader.runtime.budget import size_text
 from dataloader.runtime.cache.forecast import Forecast, ShelfName, reads_by_shelf
-from dataloader.runtime.cache.plan import FAILED, FILLING, SOUND, Admission, RowPlan, Uses
-from dataloader.runtime.cache.shelf import Shelf, fields_of
+from dataloader.runtime.cache.plan import (
+    FAILED,
+    FILLING,
+    SOUND,
+    Admission,
+    RowPlan,
+    Uses,
+    WholePlan,
+)
+from dataloader.runtime.cache.shelf import NO_ROW, Shelf, fields_of
 from dataloader.runtime.schedule import Schedule, Step
 from dataloader.runtime.workspace import Lookup
 
@@ -22,6 +32,7 @@ from dataloader.runtime.workspace import Lookup
 _HORIZON_PER_ROW = 32
 _MOST_READS, _FEWEST_STEPS, _MOST_STEPS = 1 << 19, 64, 4096
 _BOOKKEEPING_PER_ROW = 160
+_SAMPLED_ITEMS = 1024
 
 Sampler = Callable[[int], tuple[int, np.ndarray] | None]
 
@@ -30,7 +41,7 @@ class Claim(NamedTuple):
     """One step's hold on the rows of one shelf."""
 
     shelf: Shelf
-    plan: RowPlan
+    plan: RowPlan | WholePlan
     admission: Admission
     frames: np.ndarray
     edges: np.ndarray  # where each item's reads begin
@@ -39,29 +50,40 @@ class Claim(NamedTuple):
     def is_ready(self) -> bool:
         return not (self.plan.states[self.admission.pinned] == FILLING).any()
 
+    def has_all(self) -> bool:
+        return bool((self._sound_rows(slice(None)) >= 0).all())
+
     def _sound_rows(self, reads: slice) -> np.ndarray:
         rows = self.admission.rows[reads]
         return np.where((rows >= 0) & (self.plan.states[rows] == SOUND), rows, -1)
 
     def lookup(self, items: slice) -> Lookup:
         reads = slice(self.edges[items.start], self.edges[items.stop])
-        rows = self._sound_rows(reads).tolist()
-        return self.shelf, dict(zip(self.frames[reads].tolist(), rows, strict=True))
+        return Lookup(self.shelf, self.frames[reads], self._sound_rows(reads))
 
-    def hits(self) -> int:
-        """The files that this step is spared: a frame's first read, which fills it, is no hit."""
-        filled = self.plan.states[self.admission.new_rows] == SOUND
-        return int((self._sound_rows(slice(None)) >= 0).sum() - filled.sum()) * self.decodes
+    def hits(self, items: list[int]) -> np.ndarray:
+        """The files spared between each two of `items`. The read that fills a row is no hit."""
+        is_hit = self._sound_rows(slice(None)) >= 0
+        if self.admission.new_frames.size:
+            frames, firsts = np.unique(self.frames, return_index=True)
+            is_hit[firsts[frames.searchsorted(self.admission.new_frames)]] = False
+        before = np.concatenate([[0], is_hit.cumsum()])
+        return np.diff(before[self.edges[items]]) * self.decodes
 
     def mark(self, rows: np.ndarray, is_sound: bool | np.ndarray) -> None:
         self.plan.states[rows] = np.where(is_sound, SOUND, FAILED)
+
+    def release(self) -> None:
+        self.plan.release(self.admission.pinned)
 
 
 class CachePlanner:
     def __init__(self, schedule: Schedule, arena: Arena, sample: Sampler) -> None:
         """`sample` gives the position and pickle of one item of a node, to size its rows."""
         self._schedule = schedule
-        self._shelves: dict[ShelfName, tuple[Shelf, RowPlan]] = {}
+        self._shelves: dict[ShelfName, tuple[Shelf, RowPlan | WholePlan]] = {}
+        # For a cache on the device: each key's field, and its rows over all shelves.
+        self.device_tables: dict[str, tuple[Field, int]] = {}
         nodes = schedule.node.walk()
         names = list(reads_by_shelf(schedule.node, Request.of([])))
         samples = {node: sample(nodes.index(node)) for node, keys in names if not keys}
@@ -71,28 +93,62 @@ class CachePlanner:
                 widths[node, keys] = sum(map(byte_size, fields_of(node, keys).values()))
             elif found := samples[node]:  # with room for text that is a little longer
                 widths[node, keys] = len(found[1]) + max(len(found[1]) // 32, 256)
-        row_costs: Counter[object] = Counter()
+        self._row_costs: Counter[Cache] = Counter()
         for (node, _), width in widths.items():
-            row_costs[node] += width + _BOOKKEEPING_PER_ROW
-        sharers = sum(getattr(node, "size", 0) is None for node in row_costs)
+            self._row_costs[node] += width + _BOOKKEEPING_PER_ROW
+        sharers = sum(node.size is None for node in self._row_costs)
         for (node, keys), width in widths.items():
             budget = default_cache_size() // sharers if node.size is None else node.size
-            if rows := min(budget // row_costs[node], node.finite_length("cache")):
+            length = node.finite_length("cache")
+            if rows := min(budget // self._row_costs[node], length):
                 size = table_size(fields_of(node, keys), rows) if keys else width * rows
-                shelf = Shelf(nodes.index(node), keys, rows, arena.allocate(size))
-                self._shelves[node, keys] = shelf, (plan := RowPlan(rows))
+                firsts = self._add_device_rows(node, keys, rows) if node.device_keys else ()
+                shelf = Shelf(nodes.index(node), keys, rows, arena.allocate(size), firsts)
+                plan = WholePlan(rows) if rows == length else RowPlan(rows, bool(firsts))
+                self._shelves[node, keys] = shelf, plan
                 if found := samples.get(node):
-                    shelf.pickles(arena)[0, : len(found[1])] = found[1]
-                    plan.release(plan.admit(Uses(np.array([found[0]])), 0, 1).pinned)
-                    plan.states[0] = SOUND
+                    first = plan.admit(Uses(np.array([found[0]])), 0, 1)
+                    shelf.pickles(arena)[first.rows[0], : len(found[1])] = found[1]
+                    plan.states[first.rows] = SOUND
+                    plan.release(first.pinned)
+
+    def _add_device_rows(self, node: Cache, keys: tuple[str, ...], rows: int) -> tuple[int, ...]:
+        firsts = []
+        for key, field in fields_of(node, keys).items():
+            firsts.append(self.device_tables.get(key, (field, NO_ROW + 1))[1])
+            self.device_tables[key] = field, firsts[-1] + rows
+        return tuple(firsts)
+
+    def check_device_room(self, steps: int) -> None:
+        """On the device, every frame of the `steps` that are under way needs a row."""
+        items = min(self._schedule.node.bound, _SAMPLED_ITEMS)
+        reads = reads_by_shelf(self._schedule.node, Request.of(np.arange(items)))
+        caches = [node for node in self._row_costs if node.device_keys]
+        shortfall = 0.0
+        for (node, _), parts in reads.items():
+            per_step = sum(map(len, parts)) / items * (self._schedule.batch_size or 1)
+            rows = min(max(math.ceil(steps * per_step), 1), node.bound)
+            if node in caches:
+                shortfall = max(shortfall, rows * self._row_costs[node] / (node.size or 1))
+        if shortfall > 1:
+            size = sum(node.size or 1 for node in caches)
+            raise ValueError(
+                f"device_cache_size must hold the frames of the {steps} batches that are under "
+                f"way: raise it from {size_text(size)} to over {size_text(size * shortfall)}"
+            )
 
     @property
     def capacity(self) -> int:
-        return sum(shelf.region.size for shelf, _ in self._shelves.values())
+        """In shared memory."""
+        return sum(s.region.size for s, _ in self._shelves.values() if not s.first_rows)
 
     @property
     def used(self) -> int:
         return sum(s.region.size * plan.used // s.row_count for s, plan in self._shelves.values())
+
+    @property
+    def holds_all(self) -> bool:
+        return all(isinstance(plan, WholePlan) for _, plan in self._shelves.values())
 
     def look_ahead(self, step: Step, forecast: Forecast | None) -> Forecast | None:
         """A forecast that sees far enough beyond `step`: the given one, or a new one."""
@@ -114,10 +170,11 @@ class CachePlanner:
         steps = max(min(rows * _HORIZON_PER_ROW / per_step, _MOST_STEPS), _FEWEST_STEPS)
         return max(int(min(steps, _MOST_READS / per_step)), 2)
 
-    def claim(self, step: Step, forecast: Forecast) -> list[Claim]:
+    def claim(self, step: Step, items: int, forecast: Forecast) -> list[Claim]:
+        """For `items` from the step on."""
         claims = []
         for name, (shelf, plan) in self._shelves.items():
-            edges, uses = forecast.edges(name, step), forecast.uses[name]
+            edges, uses = forecast.edges(name, step, items), forecast.uses[name]
             start, stop = int(edges[0]), int(edges[-1])
             admission, decodes = plan.admit(uses, start, stop), name[0].decodes(name[1])
             claims.append(

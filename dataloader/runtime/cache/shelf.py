@@ -6,9 +6,14 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from containers.keys import INFO
 from containers.schema import Arrays, Field
 from dataloader.graph.node import Node
 from dataloader.runtime.arena import Arena, Region, table
+
+# A batch for a cache on the device has, under this and a key, the row of each of the key's frames.
+ROW_OF = f"{INFO}/row/"
+NO_ROW = 0
 
 
 class Shelf(NamedTuple):
@@ -17,7 +22,8 @@ class Shelf(NamedTuple):
     node: int  # its place in the graph's walk
     keys: tuple[str, ...]
     row_count: int
-    region: Region
+    region: Region  # left untouched if the rows are on the device
+    first_rows: tuple[int, ...] = ()  # there, where they begin in the table of each key
 
     def columns(self, arena: Arena, node: Node) -> Arrays:
         return table(arena.view(self.region), fields_of(node, self.keys), self.row_count)

@@ -1,0 +1,76 @@
+"""The cache's rows on a torch device: a frame crosses the bus once, and windows are gathered there.
+
+Workers decode new frames into staging memory, which the parent uploads. They then assemble a batch
+that has, for each frame of a cached key, the number of its row, and the value that pads it if it
+has none. Uploads and gathers run in order on one stream, so a row can be given up as soon as the
+last gather from it is queued.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from containers import Container
+from containers.schema import Arrays, Field, byte_size
+from dataloader.runtime.budget import size_text
+from dataloader.runtime.cache.shelf import NO_ROW, ROW_OF, Shelf
+from dataloader.runtime.delivery import Delivery, Send
+from dataloader.runtime.slots import Lease
+
+# Rows are moved as plain words, since torch cannot index every type.
+_WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}
+
+
+class DeviceRows:
+    def __init__(self, tables: Mapping[str, tuple[Field, int]], delivery: Delivery) -> None:
+        """`tables` has the field and the number of rows of each key."""
+        self._delivery = delivery
+        self._fields = {key: field for key, (field, _) in tables.items()}
+        self._dtypes = {
+            key: torch.from_numpy(np.empty(0, field.dtype)).dtype
+            for key, field in self._fields.items()
+        }
+        try:
+            with delivery.working():
+                self._tables = {key: self._table(*table) for key, table in tables.items()}
+        except RuntimeError as error:
+            size = sum(byte_size(field) * rows for field, rows in tables.values())
+            raise MemoryError(
+                f"{delivery.device} has no room for {size_text(size)} of frames; lower "
+                "device_cache_size"
+            ) from error
+
+    def _table(self, field: Field, rows: int) -> torch.Tensor:
+        size = byte_size(field)
+        word = next(width for width in _WORDS if size % width == 0)
+        return torch.empty((rows, size // word), dtype=_WORDS[word], device=self._delivery.device)
+
+    def upload(self, shelf: Shelf, rows: np.ndarray, frames: Arrays, lease: Lease) -> None:
+        """`frames` are views of the lease's memory."""
+        with self._delivery.sending(lease) as send:
+            for key, first in zip(shelf.keys, shelf.first_rows, strict=True):
+                table = self._tables[key]
+                data = send(frames[key].reshape(len(rows), -1).view(f"i{table.itemsize}"))
+                table.index_copy_(0, send(first + rows), data.view(table.dtype))
+
+    def gather(self, batch: Container, send: Send) -> Container:
+        """The batch on the device, with frames in place of their rows."""
+        leaves = batch.flatten()
+        frames = {
+            key: self._frames(key, leaves.pop(ROW_OF + key), leaves[key], send)
+            for key in self._tables
+        }
+        return Container._from_leaves(
+            {key: frames[key] if key in frames else send(leaf) for key, leaf in leaves.items()}
+        )
+
+    def _frames(self, key: str, rows: np.ndarray, fillers: np.ndarray, send: Send) -> Any:
+        cells = self._tables[key].index_select(0, send(rows.reshape(-1)))
+        if (padded := np.flatnonzero(rows == NO_ROW)).size:
+            size = fillers.itemsize
+            word = min(size, 8)
+            values = send(fillers.reshape(-1)[padded].view(f"i{word}").reshape(len(padded), 1, -1))
+            cells.view(values.dtype).view(len(cells), -1, size // word)[send(padded)] = values
+        return cells.view(self._dtypes[key]).view(*rows.shape, *self._fields[key].shape)

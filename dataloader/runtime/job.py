@@ -1,0 +1,86 @@
+"""Steps on their way to becoming batches."""
+
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from dataloader.graph.node import Request
+from dataloader.runtime.assembly import Assembly, Pieces
+from dataloader.runtime.cache.forecast import Forecast
+from dataloader.runtime.cache.planner import Claim
+from dataloader.runtime.schedule import Position, Schedule, Step
+from dataloader.runtime.slots import Lease
+
+
+@dataclass(eq=False)
+class Job:
+    """One step, or a bundle of light ones, whose items lie one after another in a slot."""
+
+    urgency: int
+    steps: list[Step]
+    request: Request
+    assembly: Assembly
+    claims: list[Claim]
+    owed: int = 0  # tasks not yet answered
+    is_sent: bool = False  # whether all of its tasks are
+    lease: Lease | None = None
+    pieces: Pieces = field(default_factory=list)
+    errors: dict[int, BaseException] = field(default_factory=dict)  # by first row
+    substituted: dict[int, str] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    hits: list[int] | None = None  # in the cache, by step
+
+    @property
+    def edges(self) -> list[int]:
+        """The first row of each step, and the row after the last."""
+        return list(itertools.accumulate((len(step.request) for step in self.steps), initial=0))
+
+    @property
+    def is_done(self) -> bool:
+        return self.is_sent and not self.owed
+
+    def outcomes(self) -> list["Outcome"]:
+        """Of a job that has succeeded. The last one takes over the claims."""
+        assert self.lease is not None
+        spans = [slice(*pair) for pair in itertools.pairwise(self.edges)]
+        batches = self.assembly.results(self.lease, self.pieces, spans)
+        outcomes = [
+            Outcome(step, batch, self.lease, hits, self.assembly.refers)
+            for step, batch, hits in zip(
+                self.steps, batches, self.hits or [0] * len(spans), strict=True
+            )
+        ]
+        for row, reason in self.substituted.items():
+            at = next(at for at, span in enumerate(spans) if row < span.stop)
+            outcomes[at].substituted[row - spans[at].start] = reason
+        outcomes[-1].claims = self.claims
+        return outcomes
+
+
+@dataclass(eq=False, slots=True)
+class Outcome:
+    """What came of one step: a batch as views of its slot, or an error."""
+
+    step: Step
+    batch: Any = None
+    lease: Lease | None = None
+    hits: int = 0
+    refers: bool = False  # whether the batch has rows of the device's cache in place of frames
+    claims: list[Claim] = field(default_factory=list)  # which keep those rows as they are
+    errors: list[BaseException] = field(default_factory=list)
+    substituted: dict[int, str] = field(default_factory=dict)
+    staged: Any = None  # the batch, already on its way to the device
+
+
+class Stream:
+    """The steps from one position on, through the end of the epoch and beyond."""
+
+    def __init__(self, schedule: Schedule, start: Position) -> None:
+        self.position = start
+        self.steps: Iterator[Step] = schedule.steps(start)
+        self.jobs: deque[Job] = deque()
+        self.outcomes: deque[Outcome] = deque()
+        self.forecast: Forecast | None = None
+        self.bundle = 1  # steps in the next job
