@@ -49,6 +49,11 @@ class SequenceIndexMap:
         starts, ends = _cut(self._stored.edges[chosen], self._stored.edges[chosen + 1], skipped)
         self._run_starts = starts
         self._runs = Spans(ends - starts)
+        # Runs that follow one another in the store need not be told apart to find a frame.
+        shifts = starts - self._runs.edges[:-1]
+        changes = np.flatnonzero(np.diff(shifts)) + 1
+        self._changes = self._runs.edges[changes]
+        self._shifts = np.concatenate([shifts[:1], shifts[changes]])
 
     def __len__(self) -> int:
         return self._runs.total
@@ -62,8 +67,9 @@ class SequenceIndexMap:
         return self._stored.locate(self.frames(positions))
 
     def _frames(self, positions: np.ndarray) -> np.ndarray:
-        run, offset = self._runs.locate(positions)
-        return self._run_starts[run] + offset
+        if len(self._shifts) == 1:
+            return positions + self._shifts[0]
+        return positions + self._shifts[self._changes.searchsorted(positions, side="right")]
 
     def _positions(self, frames: np.ndarray) -> np.ndarray:
         """The inverse of `frames`, for those that are chosen."""

@@ -86,9 +86,17 @@ def gather(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
         out[...] = source[rows]
 
 
+def is_consecutive(rows: np.ndarray) -> bool:
+    """Whether there are rows, and each follows the one before."""
+    count = len(rows)
+    return count == 1 or bool(
+        count and rows[-1] - rows[0] == count - 1 and (rows[1:] > rows[:-1]).all()
+    )
+
+
 def copy_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
     """`out[targets] = source[rows]` for at least one row, by the quickest way."""
-    if (np.diff(targets) == 1).all():
+    if is_consecutive(targets):
         gather(source, rows, out[targets[0] : targets[-1] + 1])
     elif source[:1].nbytes < 4096:
         out[targets] = source[rows]

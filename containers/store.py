@@ -9,7 +9,15 @@ import numpy as np
 from containers import arguments
 from containers.container import Container
 from containers.keys import PRESENT, Patterns, match
-from containers.schema import Arrays, Field, allocate, field_of, finish_text, is_numeric
+from containers.schema import (
+    Arrays,
+    Field,
+    allocate,
+    field_of,
+    finish_text,
+    is_consecutive,
+    is_numeric,
+)
 
 REMEDY = "Repair the file, or leave out its frame with skip= or its key with exclude="
 
@@ -60,7 +68,7 @@ class FormatStore(Store):
 
     def read_rows(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
         """The same for row `rows[i]`."""
-        if len(rows) == 1 or (len(rows) and (np.diff(rows) == 1).all()):
+        if is_consecutive(rows):
             self.read_into(frames, {key: out[key][rows[0] : rows[-1] + 1] for key in out})
             return
         self.read_into(frames, found := allocate({k: self.schema[k] for k in out}, len(rows)))

@@ -10,6 +10,7 @@ from containers import Container, arguments
 from containers.index_map import Skips
 from containers.keys import INFO, Patterns
 from dataloader import ranks
+from dataloader.advice import Advisor
 from dataloader.graph.hashing import mix
 from dataloader.graph.mapping import Transform, wants_info
 from dataloader.recipe import Recipe
@@ -27,6 +28,8 @@ Transforms = Callable[..., Any] | Sequence[Callable[..., Any]]
 
 class SeqDataLoader(Loader):
     """Batches of windows, each leaf `[B, T, ...]`. docs/loader.md explains every argument."""
+
+    _schedule: BatchSchedule
 
     def __init__(
         self,
@@ -134,7 +137,10 @@ class SeqDataLoader(Loader):
         return f"{head}\n{self._schedule.node.draw('  ')}"
 
     def stats(self) -> dict[str, Any]:
-        return super().stats() | self._skips.report()
+        return super().stats() | {"advice": self._advisor().sentence()} | self._skips.report()
+
+    def _advisor(self) -> Advisor:
+        return Advisor(self._schedule, self.num_workers, self._meter.lately(self._pipeline))
 
     def _annotate(self, batch: Container, outcome: Outcome) -> Container:
         info, count = batch[INFO], len(outcome.step.request)

@@ -5,9 +5,11 @@ from typing import Any
 
 import click
 
+from containers.formats.views.selection import choose
 from dataloader import SeqDataLoader
 from dataloader.cli import common
 from dataloader.cli.timing import measure, summary
+from dataloader.cli.trials import Trials, verdict
 
 _COUNT = click.IntRange(min=1)
 
@@ -22,7 +24,9 @@ _COUNT = click.IntRange(min=1)
 @click.option("--keys", multiple=True, help="Load only this key chain or glob. Repeatable.")
 @click.option("--exclude", multiple=True, help="Leave out this key chain or glob. Repeatable.")
 @click.option("--device", help="A torch device. By default, NumPy arrays.")
-@click.option("--seconds", type=click.FloatRange(0, min_open=True), default=10.0, help="Run time.")
+@click.option("--device-cache-size", help="Keep the cache on the device, within this size.")
+@click.option("--seconds", type=click.FloatRange(0, min_open=True), default=5.0, help="Of a run.")
+@click.option("--no-trials", is_flag=True, help="Do not try changes that might be faster.")
 @common.store_options
 @common.as_json
 def bench(
@@ -30,11 +34,30 @@ def bench(
     store_options: dict[str, Any],
     seconds: float,
     as_json: bool,
+    no_trials: bool,
     keys: tuple[str, ...],
+    exclude: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Measure how fast the data set at PATH loads."""
-    store = common.opened(path, store_options)
-    with SeqDataLoader(store, keys=keys or None, rank=0, world_size=1, **options) as loader:
+    """Measure how fast the data set at PATH loads, and which change would help most.
+
+    It tries more workers, a larger cache, the pooled shuffle and packing, where they apply.
+    """
+    store = choose(common.opened(path, store_options), keys or None, exclude)
+    options |= {"rank": 0, "world_size": 1}
+    with SeqDataLoader(store, **options) as loader:
         batch, figures = measure(loader, seconds)
-    click.echo(json.dumps(figures) if as_json else f"{batch}\n{summary(figures)}")
+        changes = [] if no_trials else loader._advisor().changes()
+    if not as_json:
+        click.echo(f"{batch}\n{summary(figures)}")
+    trials = Trials(store, options, seconds, figures["windows_per_second"])
+    figures["trials"] = tried = [trials.run(change) for change in changes]
+    if tried:
+        figures["advice"] = verdict(tried)
+    if as_json:
+        click.echo(json.dumps(figures))
+        return
+    for trial in tried:
+        remark = f" ({trial['remark']})" * bool(trial["remark"])
+        click.echo(f"{trial['gain']:6.2f}x  {trial['change']}{remark}")
+    click.echo(f"Advice: {figures['advice'] or 'none'}")

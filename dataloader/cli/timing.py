@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
@@ -9,37 +10,71 @@ from tqdm import tqdm
 from containers import Container, arguments
 from dataloader import SeqDataLoader
 from dataloader.runtime.budget import size_text
+from dataloader.runtime.meter import DISPATCH
+
+# The cache counts as settled once it has not grown for so many batches.
+_QUIET_BATCHES = 4
+_LONGEST_WARM_UP = 6  # times the run
 
 
-def measure(loader: SeqDataLoader, seconds: float) -> tuple[Container, dict[str, Any]]:
-    """The first batch, and figures for the `seconds` after it, over as many epochs as fit."""
+def measure(
+    loader: SeqDataLoader, seconds: float, label: str = "Loading"
+) -> tuple[Container, dict[str, Any]]:
+    """The first batch, and figures for `seconds` from when the cache has filled."""
     seconds = arguments.positive_number("--seconds", seconds)
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
-    started = time.perf_counter()
     first = next(batches)
-    windows, elapsed, ready = 0, 0.0, time.perf_counter()
-    shape = "{desc} {percentage:3.0f}%|{bar}|{postfix}"
-    with tqdm(desc="Loading", total=seconds, bar_format=shape, leave=False) as bar:
-        while elapsed < seconds:
-            windows += next(batches).batch_size
-            elapsed = time.perf_counter() - ready
-            bar.set_postfix_str(f"{windows:,} windows", refresh=False)
-            bar.update(min(elapsed, seconds) - bar.n)
-    return first, {
+    is_settled = _warm_up(loader, batches, _LONGEST_WARM_UP * seconds, label)
+    loader._meter.forget(loader._pipeline)
+    before, started = loader.stats(), time.perf_counter()
+    windows = sum(len(batch.window_info.frame) for batch in _during(batches, seconds, label))
+    elapsed, after = time.perf_counter() - started, loader.stats()
+    stages = {
+        name: total - before["stage_seconds"].get(name, 0)
+        for name, total in after["stage_seconds"].items()
+    }
+    return first, after | {
         "windows_per_second": windows / elapsed,
-        "first_batch_seconds": ready - started,
-        "epochs": loader.stats()["batches"] / len(loader),
         "num_workers": loader.num_workers,
-        **loader.stats(),
+        "cache_is_settled": is_settled,
+        "stage_seconds_per_window": {name: spent / windows for name, spent in stages.items()},
     }
 
 
+def _during(batches: Iterator[Container], seconds: float, label: str) -> Iterator[Container]:
+    started, elapsed = time.perf_counter(), 0.0
+    shape = "{desc} {percentage:3.0f}%|{bar}|"
+    with tqdm(desc=label, total=seconds, bar_format=shape, leave=False) as bar:
+        while elapsed < seconds:
+            yield next(batches)
+            elapsed = time.perf_counter() - started
+            bar.update(min(elapsed, seconds) - bar.n)
+
+
+def _warm_up(loader: SeqDataLoader, batches: Iterator[Container], limit: float, label: str) -> bool:
+    size, quiet = -1, 0
+    for _ in _during(batches, limit, f"{label}: warming up"):
+        quiet = quiet + 1 if size == (size := loader.stats()["cache_bytes"]) else 0
+        if quiet > _QUIET_BATCHES:
+            return True
+    return False
+
+
 def summary(figures: dict[str, Any]) -> str:
-    reads = max(figures["frames_decoded"] + figures["cache_hits"], 1)
-    return (
-        f"{figures['windows_per_second']:,.0f} windows/s with {figures['num_workers']} workers, "
-        f"over {figures['epochs']:.1f} epochs; "
-        f"first batch in {figures['first_batch_seconds']:.2f} s\n"
-        f"{figures['frames_decoded']:,} files decoded; {figures['cache_hits'] / reads:.1%} of "
-        f"reads served by {size_text(figures['cache_bytes'])} of cache"
+    stages = sorted(figures["stage_seconds_per_window"].items(), key=lambda stage: -stage[1])
+    times = [
+        f"{name} {1000 * seconds:.3f}" + " (in your process)" * (name == DISPATCH)
+        for name, seconds in stages
+    ]
+    return "\n".join(
+        [
+            f"{figures['windows_per_second']:,.0f} windows/s with {figures['num_workers']} "
+            f"workers; first batch in {figures['start_seconds']:.2f} s",
+            f"Milliseconds per window: {', '.join(times)}",
+            f"Cache: {size_text(figures['cache_bytes'])}"
+            f"{'' if figures['cache_is_settled'] else ' and still filling'}, serving "
+            f"{figures['hit_rate']:.0%} of reads. Memory: {size_text(figures['memory_bytes'])}",
+            f"The loop waited {figures['wait_share']:.0%} of its time. "
+            f"Bottleneck: {figures['bottleneck']}",
+        ]
     )

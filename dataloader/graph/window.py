@@ -8,7 +8,7 @@ import numpy as np
 from containers import Container, Field, keys
 from containers.index_map import Spans
 from containers.keys import INFO, PRESENT
-from containers.schema import Arrays, cast
+from containers.schema import Arrays, cast, is_consecutive
 from dataloader.graph.hashing import mix
 from dataloader.graph.node import Located, Node, Request
 from dataloader.graph.reader import Reader
@@ -52,9 +52,17 @@ class Window(Node):
     def _frames(self, request: Request, offsets: Offsets) -> tuple[np.ndarray, np.ndarray]:
         """`[windows, offsets]` positions in the child, held inside the run; and which were not."""
         run, number = self.windows.locate(request.positions)
-        wanted = (self.firsts[run] + number * self.sampling.stride)[:, None] + offsets
-        inside = np.minimum(np.maximum(wanted, 0), self.lengths[run][:, None] - 1)
-        return self.runs.edges[run][:, None] + inside, inside != wanted
+        anchors = self.firsts[run] + number * self.sampling.stride
+        starts, lasts = self.runs.edges[run], self.lengths[run] - 1
+        frames = (starts + anchors)[:, None] + np.array(offsets)
+        is_pad = np.zeros(frames.shape, bool)
+        # Few windows reach past their run, so only those are looked at frame by frame.
+        if (
+            cut := np.flatnonzero((anchors < -min(offsets)) | (anchors > lasts - max(offsets)))
+        ).size:
+            inside = frames[cut].clip(starts[cut, None], (starts + lasts)[cut, None])
+            is_pad[cut], frames[cut] = inside != frames[cut], inside
+        return frames, is_pad
 
     def _part(
         self, request: Request, offsets: Offsets, group: tuple[str, ...] | None
@@ -76,8 +84,9 @@ class Window(Node):
 
     def fill(self, request: Request, out: Arrays, reader: Reader) -> None:
         for (offsets, has_fillers), group in self.groups.items():
-            part, is_pad = self._part(request, offsets, group)
-            part = part.into((request.rows[:, None] * len(offsets) + range(len(offsets))).ravel())
+            frames, is_pad = self._frames(request, offsets)
+            cells = _cells(request.rows, len(offsets))
+            part = Request(frames.ravel(), request.epochs.repeat(len(offsets)), cells, group)
             by_frame = {key: _merge_first_axes(out[key]) for key in group}
             if has_fillers:
                 for key, array in by_frame.items():
@@ -149,6 +158,13 @@ class OnePerSequence(Node):
             np.uint64
         )
         return request.at(first + draws.astype(np.int64))
+
+
+def _cells(rows: np.ndarray, width: int) -> np.ndarray:
+    """Where the frames of these rows lie, once a leaf's first two axes are merged."""
+    if is_consecutive(rows):
+        return np.arange(rows[0] * width, (rows[-1] + 1) * width)
+    return (rows[:, None] * width + np.arange(width)).ravel()
 
 
 def _merge_first_axes(array: np.ndarray) -> np.ndarray:

@@ -22,6 +22,11 @@ from dataloader.runtime.schedule import Position, Schedule
 _MOST_DEFAULT_WORKERS = 16
 
 
+def default_workers() -> int:
+    share = max(machine.usable_cores() // machine.local_ranks(), 1)
+    return 0 if sys.platform == "win32" else min(share, _MOST_DEFAULT_WORKERS)
+
+
 class Loader:
     """Iterating gives one epoch, and iterating again the next. Made by `Dataset.prefetch`."""
 
@@ -34,9 +39,7 @@ class Loader:
         timeout: float | None,
         substitute_seed: int | None = None,
     ) -> None:
-        if num_workers is None:
-            share = max(machine.usable_cores() // machine.local_ranks(), 1)
-            num_workers = 0 if sys.platform == "win32" else min(share, _MOST_DEFAULT_WORKERS)
+        num_workers = default_workers() if num_workers is None else num_workers
         self.num_workers = arguments.integer("num_workers", num_workers, minimum=0)
         self._timeout = arguments.positive_number(
             "timeout", float("inf") if timeout is None else timeout
@@ -104,7 +107,7 @@ class Loader:
             self._epochs.set_epoch(epoch)
 
     def stats(self) -> dict[str, Any]:
-        """Totals so far. Work done ahead is counted when its batch is handed out or given up."""
+        """Where the time goes. Work done ahead is counted when its batch is due or given up."""
         return self._meter.report(self._pipeline)
 
     def close(self) -> None:
@@ -157,8 +160,7 @@ class Loader:
             if outcome.errors:
                 raise outcome.errors.pop()
             batch = self._hand_over(self._delivery.finish(outcome.staged), outcome)
-            self._meter.batches += 1
-            self._meter.items += len(outcome.step.request)
+            self._meter.count_batch(len(outcome.step.request))
             self._epochs.after_batch(cursor, outcome.step.after)
             return batch
 

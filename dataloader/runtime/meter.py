@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dataloader.runtime.pipeline import Pipeline
@@ -11,23 +12,61 @@ DISPATCH = "dispatch"
 LOOP = "your loop"
 # A loop that waits for a smaller share of its time has nothing to gain from the loader.
 _NEGLIGIBLE_WAIT = 0.05
+# "Lately" is between one and two of these, in seconds.
+_PERIOD = 5.0
+
+
+@dataclass
+class Totals:
+    items: int = 0
+    waiting: float = 0
+    looping: float = 0
+    dispatching: float = 0  # a part of waiting
+    counts: Counter[str] = field(default_factory=Counter)
+    stages: Counter[str] = field(default_factory=Counter)  # seconds, summed over workers
+
+    def __sub__(self, other: "Totals") -> "Totals":
+        return Totals(*(value - vars(other)[name] for name, value in vars(self).items()))
+
+    @property
+    def wait_share(self) -> float:
+        return self.waiting / ((self.waiting + self.looping) or 1)
+
+    @property
+    def hit_rate(self) -> float:
+        hits = self.counts["cache_hits"]
+        return hits / ((hits + self.counts["frames_decoded"]) or 1)
+
+    @property
+    def bottleneck(self) -> str | None:
+        if not self.waiting:
+            return None
+        if self.wait_share < _NEGLIGIBLE_WAIT:
+            return LOOP
+        if self.dispatching > self.waiting / 2 or not self.stages:
+            return DISPATCH
+        return self.stages.most_common(1)[0][0]
 
 
 class Meter:
     """The wait for a pipeline's first batch is kept apart, since it says nothing of the rest."""
 
     def __init__(self) -> None:
-        self.batches = self.items = 0
-        self._counts: Counter[str] = Counter()
-        self._stages: Counter[str] = Counter()
-        self._starting = self._waiting = self._looping = self._dispatching = 0.0
+        self._batches, self._starting = 0, 0.0
+        self._own = Totals()  # without those of the running pipeline
         self._since = self._blocked = 0.0
         self._is_start = True
+        self.forget()
+
+    def forget(self, pipeline: Pipeline | None = None) -> None:
+        """Let "lately" begin now."""
+        self._marks = [self._totals(pipeline)] * 2
+        self._next_mark = time.perf_counter() + _PERIOD
 
     def begin_wait(self, is_start: bool) -> None:
         now = time.perf_counter()
         if not is_start:
-            self._looping += now - self._since
+            self._own.looping += now - self._since
         self._since, self._is_start = now, is_start
 
     def end_wait(self, pipeline: Pipeline | None) -> None:
@@ -35,42 +74,42 @@ class Meter:
         if self._is_start:
             self._starting += now - self._since
         else:
-            self._waiting += now - self._since
-            self._dispatching += (now - self._since - blocked + self._blocked) * bool(pipeline)
+            self._own.waiting += now - self._since
+            if pipeline:
+                self._own.dispatching += now - self._since - (blocked - self._blocked)
         self._since, self._blocked = now, blocked
+        if now > self._next_mark:
+            self._marks, self._next_mark = [self._marks[1], self._totals(pipeline)], now + _PERIOD
+
+    def count_batch(self, items: int) -> None:
+        self._batches += 1
+        self._own.items += items
 
     def retire(self, pipeline: Pipeline) -> None:
-        self._counts, self._stages = self._totals(pipeline)
+        self._own = self._totals(pipeline)
 
-    def _totals(self, pipeline: Pipeline | None) -> tuple[Counter[str], Counter[str]]:
+    def _totals(self, pipeline: Pipeline | None) -> Totals:
         if pipeline is None:
-            return self._counts, self._stages
-        counts = self._counts + pipeline.counts + Counter(restarts=pipeline.pool.restarts)
-        return counts, self._stages + pipeline.tasks.seconds
+            return replace(self._own)
+        counts = self._own.counts + pipeline.counts + Counter(restarts=pipeline.pool.restarts)
+        return replace(self._own, counts=counts, stages=self._own.stages + pipeline.tasks.seconds)
+
+    def lately(self, pipeline: Pipeline | None) -> Totals:
+        return self._totals(pipeline) - self._marks[0]
 
     def report(self, pipeline: Pipeline | None) -> dict[str, Any]:
-        counts, stages = self._totals(pipeline)
-        decoded, hits = counts["frames_decoded"], counts["cache_hits"]
-        share = self._waiting / ((self._waiting + self._looping) or 1)
-        if not self._waiting:
-            bottleneck = None
-        elif share < _NEGLIGIBLE_WAIT:
-            bottleneck = LOOP
-        elif self._dispatching > self._waiting / 2 or not stages:
-            bottleneck = DISPATCH
-        else:
-            bottleneck = stages.most_common(1)[0][0]
+        totals, lately = self._totals(pipeline), self.lately(pipeline)
         return {
-            "batches": self.batches,
-            "frames_decoded": decoded,
-            "cache_hits": hits,
-            "hit_rate": hits / ((hits + decoded) or 1),
+            "batches": self._batches,
+            "frames_decoded": totals.counts["frames_decoded"],
+            "cache_hits": totals.counts["cache_hits"],
             "cache_bytes": pipeline.cache.used if pipeline else 0,
             "memory_bytes": pipeline.memory if pipeline else 0,
-            "worker_restarts": counts["restarts"],
+            "worker_restarts": totals.counts["restarts"],
             "start_seconds": self._starting,
-            "wait_seconds": self._waiting,
-            "wait_share": share,
-            "stage_seconds": {**stages, DISPATCH: self._dispatching},
-            "bottleneck": bottleneck,
+            "wait_seconds": totals.waiting,
+            "stage_seconds": {**totals.stages, DISPATCH: totals.dispatching},
+            "hit_rate": lately.hit_rate,
+            "wait_share": lately.wait_share,
+            "bottleneck": lately.bottleneck,
         }

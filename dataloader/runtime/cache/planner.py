@@ -77,6 +77,12 @@ class Claim(NamedTuple):
         self.plan.release(self.admission.pinned)
 
 
+def row_cost(cache: Cache) -> int:
+    """About what a frame takes of the budget, for a cache with a schema."""
+    fields = fields_of(cache, cache.worth_keeping(None)).values()
+    return sum(byte_size(field) + _BOOKKEEPING_PER_ROW for field in fields)
+
+
 class CachePlanner:
     def __init__(self, schedule: Schedule, arena: Arena, sample: Sampler) -> None:
         """`sample` gives the position and pickle of one item of a node, to size its rows."""

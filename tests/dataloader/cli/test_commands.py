@@ -4,7 +4,7 @@ import pytest
 
 from containers import open_store
 from dataloader.cli import main
-from tests.support import command, snapshot
+from tests.support import command, snapshot, write_dataset
 
 
 def test_demo_renders_a_moving_scene_and_reports(tmp_path):
@@ -46,3 +46,14 @@ def test_an_empty_folder_or_a_bad_option_gets_one_line(name, tmp_path, data):
         result = command(name, *words)
         assert cause in result.output and result.output.count("\n") == 1
         assert result.exit_code == (2 if "--option" in words else 1)
+
+
+def test_bench_tries_each_change_that_applies_and_advises_the_best(tmp_path):
+    root = write_dataset(tmp_path, [300, 300])
+    words = ["--seconds", 0.1, "--window-size", 4, "--cache-size", 0, "--num-workers", 0]
+    figures = json.loads(command("bench", root, *words, "--json").stdout)
+    assert {"workers", "cache", "pack"} <= {trial["name"] for trial in figures["trials"]}
+    assert all(trial["gain"] > 0 for trial in figures["trials"])
+    best = max(figures["trials"], key=lambda trial: trial["gain"])
+    assert figures["advice"].startswith(best["change"] if best["gain"] >= 1.1 else "none")
+    assert "Bottleneck: " in command("bench", root, *words, "--no-trials").stdout

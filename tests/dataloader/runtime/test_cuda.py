@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -70,3 +72,18 @@ def test_a_device_transform_draws_the_same_on_the_device():
     state = torch.cuda.get_rng_state()
     one, other = (exact(make("cuda", n, device_transform=jitter)) for n in (0, 2))
     assert one == other and torch.equal(state, torch.cuda.get_rng_state())
+
+
+@pytest.mark.parametrize("rows", [120, 1000])
+def test_the_cache_on_the_device_gives_the_same_batches_to_a_slow_consumer(rows, workers):
+    def read(device, **options):
+        store, seen = CodedStore([300, 300], size=128), []
+        with SeqDataLoader(store, 4, 4, pad="zero", device=device, **options) as loader:
+            for batch in itertools.chain(loader, loader):
+                if device:
+                    torch.cuda._sleep(BUSY_CYCLES // 10)
+                seen.append(batch.prune("task").map(torch.clone if device else np.copy))
+        return exact(seen)
+
+    size = rows * 128 * 128 * 5
+    assert read("cuda", device_cache_size=size, num_workers=workers) == read(None)
