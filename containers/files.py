@@ -9,8 +9,18 @@ from pathlib import Path
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
+    """With four system calls, where `open` takes seven."""
+    file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        size = os.fstat(file).st_size
+        if len(data := os.read(file, size + 1)) == size:
+            return data
+        return b"".join([data, *iter(lambda: os.read(file, 1 << 24), b"")])
+    except OSError as error:
+        error.filename = os.fspath(path)
+        raise
+    finally:
+        os.close(file)
 
 
 @contextmanager

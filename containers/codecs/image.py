@@ -4,32 +4,24 @@ EXIF orientation is never applied: depth, masks and intrinsics refer to the stor
 """
 
 import io
-import logging
 import re
-import struct
 
 import imagecodecs
 import numpy as np
 import simplejpeg
 
+from containers.codecs import png
 from containers.imaging.kinds import MAX_PIXELS
 from containers.schema import Field, field_of
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
-
-_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_PNG_PALETTE = 3
-_PNG_CHANNELS = {0: (), 2: (3,), 4: (2,), 6: (4,)}
-
-# libpng warns of this for every interlaced file, and then decodes it correctly.
-logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace" not in record.getMessage())
 
 
 def decode(data: bytes, out: np.ndarray | None = None) -> np.ndarray:
     """Decode by content, not by name. Returns `out` itself if the pixels could be put there."""
     if data.startswith(b"\xff\xd8"):
         return _decode_jpeg(data, out)
-    if data.startswith(_PNG_SIGNATURE):
+    if data.startswith(png.SIGNATURE):
         return _decode_png(data, out)
     return _decode_with_pillow(data)
 
@@ -61,7 +53,7 @@ def decode_reduced(data: bytes, height: int, width: int, field: Field) -> np.nda
 
 
 def is_image(data: bytes) -> bool:
-    return data.startswith((b"\xff\xd8\xff", _PNG_SIGNATURE))
+    return data.startswith((b"\xff\xd8\xff", png.SIGNATURE))
 
 
 def encode(pixels: np.ndarray, codec: str, jpeg_quality: int) -> bytes:
@@ -82,7 +74,7 @@ def suffix_of(data: bytes) -> str:
 def has_palette(data: bytes) -> bool:
     if data.startswith(b"BM"):
         return data[28] <= 8  # bits per pixel
-    return data.startswith(_PNG_SIGNATURE) and data[25] == _PNG_PALETTE
+    return data.startswith(png.SIGNATURE) and png.has_palette(data[len(png.SIGNATURE) :])
 
 
 def _target(out: np.ndarray | None, shape: tuple[int, ...], dtype: type) -> np.ndarray:
@@ -119,28 +111,11 @@ def _decode_jpeg(data: bytes, out: np.ndarray | None) -> np.ndarray:
 
 
 def _decode_png(data: bytes, out: np.ndarray | None) -> np.ndarray:
-    data = _essential_chunks(data)
-    if has_palette(data):  # label masks: the indices are the data
-        return _decode_with_pillow(data)
-    width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
-    shape = (height, width, *_PNG_CHANNELS.get(colour_type, ()))
-    out = _target(out, shape, np.uint16 if bits == 16 else np.uint8)
-    imagecodecs.png_decode(data, out=out)
+    chunks = png.essential_chunks(data)
+    if png.has_palette(chunks[0]):  # label masks: the indices are the data
+        return _decode_with_pillow(b"".join([png.SIGNATURE, *chunks]))
+    png.decode(chunks, out := _target(out, *png.shape_and_type(chunks[0])))
     return out
-
-
-def _essential_chunks(data: bytes) -> bytes:
-    """Drop optional chunks: a transparent colour would add a channel that is not stored."""
-    kept, at, name = [_PNG_SIGNATURE], len(_PNG_SIGNATURE), b""
-    while name != b"IEND":
-        end = at + 12 + int.from_bytes(data[at : at + 4])
-        if end > len(data):
-            raise ValueError("the PNG is truncated")
-        name = data[at + 4 : at + 8]
-        if name[:1].isupper():
-            kept.append(data[at:end])
-        at = end
-    return b"".join(kept)
 
 
 def _decode_with_pillow(data: bytes) -> np.ndarray:

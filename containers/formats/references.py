@@ -81,6 +81,23 @@ class References:
             return {chain: a[0, ...] if a.shape[:1] == (1,) else a for chain, a in arrays.items()}
         return arrays
 
+    def plain_images(self, key: str, field: Field) -> Callable[[str, np.ndarray], bool]:
+        """A short way for the usual file: whether it could be decoded into `out` as it is."""
+        is_plain = kinds.fits_png(field) and field.shape[2:] != (1,)
+        is_plain &= not (self.changes_pixels or key in self.by_key)
+        suffixes, others = image.SUFFIXES if is_plain else (), tuple(self.by_suffix)
+
+        def decode(name: str, out: np.ndarray) -> bool:
+            if not (lower := name.lower()).endswith(suffixes) or lower.endswith(others):
+                return False
+            try:
+                image.decode_into(read_bytes(self._join(name)), out)
+            except Exception:  # the long way meets it again, and explains it
+                return False
+            return True
+
+        return decode
+
     def image_file(self, key: str, name: str, field: Field) -> bytes | None:
         """The file, if decoding it is all that reading does."""
         path = self.path(name)

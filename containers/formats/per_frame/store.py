@@ -1,5 +1,6 @@
 """The store over a folder of per-frame containers."""
 
+import itertools
 import math
 import os
 import warnings
@@ -55,7 +56,7 @@ class _Schema(Mapping[str, Field]):
 
 
 class PerFrameStore(FormatStore):
-    frames_per_read = 1
+    frames_per_read = 16
     schema: _Schema
 
     def __init__(
@@ -186,22 +187,37 @@ class PerFrameStore(FormatStore):
                     self.schema.get(prefix)
             raise
 
-    def read_into(self, frames: np.ndarray, out: Arrays) -> None:
-        values: Arrays = {}
+    def read_rows(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
         by_column: dict[str, list[str]] = {}
-        for key, target in out.items():
-            if key in self._file_leaves:
-                by_column.setdefault(self._file_leaves[key].column, []).append(key)
-            else:  # new axes give a view, where a reshape might copy
-                extra_axes = len(self._table.fields[key].shape) + 1 - target.ndim
-                values[key] = target[:, None, None] if extra_axes else target
+        for key in filter(self._file_leaves.__contains__, out):
+            by_column.setdefault(self._file_leaves[key].column, []).append(key)
+        if values := {key: out[key] for key in out if key not in self._file_leaves}:
+            super().read_rows(frames, values, rows)
         names = allocate({column: self._table.fields[column] for column in by_column}, len(frames))
-        self._table.read_into(frames, values | names)
+        self._table.read_into(frames, names)
         for column, leaf_keys in by_column.items():
-            first = self._file_leaves[leaf_keys[0]]
-            cells = out[leaf_keys[0]].shape[: out[leaf_keys[0]].ndim - len(first.stored.shape)]
-            for cell, name in zip(np.ndindex(cells), names[column].flat, strict=True):
-                self._decode(column, name, {key: out[key][(*cell, ...)] for key in leaf_keys})
+            self._decode_all(column, names[column], {key: out[key] for key in leaf_keys}, rows)
+
+    def read_into(self, frames: np.ndarray, out: Arrays) -> None:
+        if not self._file_leaves.keys().isdisjoint(out):
+            self.read_rows(frames, out, np.arange(len(frames)))
+            return
+        values: Arrays = {}
+        for key, target in out.items():  # new axes give a view, where a reshape might copy
+            extra_axes = len(self._table.fields[key].shape) + 1 - target.ndim
+            values[key] = target[:, None, None] if extra_axes else target
+        self._table.read_into(frames, values)
+
+    def _decode_all(self, column: str, names: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
+        key, target = next(iter(out.items()))
+        stored = self._file_leaves[key].stored
+        within = target.shape[1 : target.ndim - len(stored.shape)]
+        cells: Iterator[Any] = itertools.product(rows.tolist(), *map(range, within), [...])
+        is_image = key == column and key not in self._converted
+        plainly = self._references.plain_images(column, stored)
+        for cell, name in zip(cells, names.ravel().tolist(), strict=True):
+            if not (is_image and plainly(name, target[cell])):
+                self._decode(column, name, {key: array[cell] for key, array in out.items()})
 
     def _decode(self, column: str, name: str, targets: Arrays) -> None:
         arrays = self._references.decode(column, name, targets.get(column))
