@@ -32,9 +32,11 @@ def remove_checkpoints(
         raise click.UsageError("give exactly one of --cutoff, --last_only and --remove_all")
     from dataloader.training import removal  # torch is slow to import
 
-    found = []
-    for folder in removal.folders_under(base_dir):
-        found += (paths := removal.doomed(folder, cutoff, last_only))
+    plan = {
+        each: removal.doomed(each, cutoff, last_only) for each in removal.folders_under(base_dir)
+    }
+    found = [path for paths in plan.values() for path in paths]
+    for folder, paths in plan.items():
         if paths and not dry_run:
             removal.remove(folder, paths)
     if as_json:

@@ -50,8 +50,9 @@ def telling_errors_apart() -> Iterator[None]:
         ):
             traceback.print_exc()
             sys.exit(1)
-        if isinstance(error, TypeError | RuntimeError | FloatingPointError):
-            raise click.ClickException(str(error)) from error
+        if isinstance(error, ValueError | TypeError | RuntimeError | FloatingPointError):
+            notes = getattr(error, "__notes__", ())
+            raise click.ClickException(". ".join([str(error), *notes])) from error
         raise
 
 

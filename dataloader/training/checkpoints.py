@@ -5,10 +5,10 @@ import pickle
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -51,6 +51,17 @@ def _plain(value: Any, place: str) -> Any:
 
 
 def read(path: Path) -> dict[str, Any]:
+    with _opened(path) as file:
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def check_whole(path: Path) -> None:
+    with _opened(path):
+        pass
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:  # torch does not check its own checksums
@@ -59,7 +70,7 @@ def read(path: Path) -> dict[str, Any]:
                         while stream.read(1 << 22):
                             pass
             file.seek(0)
-            return torch.load(file, map_location="cpu", weights_only=True)
+            yield file
         except pickle.UnpicklingError as error:
             raise ValueError(f"{path} holds more than tensors and plain values") from error
         except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError) as error:
@@ -87,9 +98,11 @@ def path_of(folder: Path, step: int) -> Path:
 
 def latest(folder: Path) -> Path | None:
     """The last one written, which after a resume from an earlier one is not the highest."""
-    if (folder / LATEST).is_file():
-        return folder / LATEST
-    return next(reversed(steps_in(folder).values()), None)
+    named = folder / LATEST if (folder / LATEST).is_file() else None
+    if named and named.is_symlink():
+        return named
+    # Copying a run may have turned the link into a file, which then falls behind.
+    return next(reversed(steps_in(folder).values()), named)
 
 
 def best_link(metric: str) -> str:
@@ -99,9 +112,11 @@ def best_link(metric: str) -> str:
 def link(folder: Path, name: str, step: int) -> None:
     """Atomically. A file system without links does without."""
     (temporary := folder / f".{name}.link").unlink(missing_ok=True)
-    with suppress(OSError):
+    try:
         temporary.symlink_to(path_of(folder, step).name)
         os.replace(temporary, folder / name)
+    except OSError:
+        (folder / name).unlink(missing_ok=True)  # or it would pass for the newest or the best
 
 
 def relink(folder: Path, ranking: Ranking, newest: int) -> None:

@@ -14,7 +14,7 @@ from containers import arguments, keys
 from dataloader.runtime.loader import Loader
 from dataloader.training import batches, generators
 from dataloader.training.clock import Stopwatch
-from dataloader.training.feed import set_epoch
+from dataloader.training.feed import is_endless, set_epoch
 from dataloader.training.metrics import REDUCERS, Tally, as_metrics
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ class Evaluation:
             arguments.choice("reduce", reducer, *REDUCERS)
         if evaluate and (step or reduce != "mean"):
             raise ValueError("evaluate takes the place of step and reduce; give one or the other")
+        if is_endless(loader) and not evaluate:
+            raise ValueError("the validation loader repeats without end; give it a single pass")
         self._loader, self._step, self._reduce, self._evaluate = loader, step, reduce, evaluate
 
     def __call__(self, trainer: Trainer) -> dict[str, float]:

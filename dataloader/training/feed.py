@@ -1,6 +1,7 @@
 """Feed: any iterable of batches, pass after pass, with a position that can be saved."""
 
 import itertools
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,11 @@ def set_epoch(loader: Any, epoch: int) -> None:
             each.set_epoch(epoch)  # type: ignore[union-attr]
 
 
+def is_endless(loader: Any) -> bool:
+    """Only ours can tell."""
+    return isinstance(loader, Loader) and operator.length_hint(loader, -1) < 0
+
+
 class Feed:
     """A loader without a state of its own is resumed by repeating its pass up to the position."""
 
@@ -27,6 +33,7 @@ class Feed:
             self.length: int | None = len(self._loader)
         except TypeError:
             self.length = None
+        self.is_endless = is_endless(loader)
         self._has_state = hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
         self._iterator: Iterator[Any] | None = None
         self._passes = self._taken = 0

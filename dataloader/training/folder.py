@@ -46,6 +46,17 @@ class RunFolder:
     def latest(self) -> Path | None:
         return self._world.on_first(lambda: checkpoints.latest(self.checkpoints))
 
+    def find(self, path: str | os.PathLike[str] | None) -> Path:
+        """A file itself, or the newest checkpoint of a run, by default of this one."""
+        place = Path(path).expanduser() if path else self.checkpoints
+        if path and not place.is_dir():
+            return place
+        folder = place / checkpoints.FOLDER if (place / checkpoints.FOLDER).is_dir() else place
+        # One rank alone may load another run's, so only our own is left to rank 0.
+        if (found := checkpoints.latest(folder) if path else self.latest()) is None:
+            raise FileNotFoundError(f"there is no checkpoint in {folder}")
+        return found
+
     def holds(self, path: Path) -> bool:
         return self.path is not None and path.resolve().parent == self.checkpoints.resolve()
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from dataloader.training.clock import Clock
-from dataloader.training.triggers import Trigger, as_trigger
+from dataloader.training.triggers import Trigger, as_trigger, counts_epochs
 
 if TYPE_CHECKING:
     from dataloader.training.step import Step
@@ -103,6 +103,9 @@ class Hooks:
 
     def __iter__(self) -> Iterator[Hook]:
         return (entry.hook for entry in self._entries)
+
+    def counting_epochs(self) -> list[str]:
+        return [entry.name for entry in self._entries if counts_epochs(entry.trigger)]
 
     def need_model_state(self, ahead: Clock, may_end: bool) -> bool:
         return any(

@@ -16,12 +16,22 @@ def folders_under(base: Path) -> list[Path]:
 def doomed(folder: Path, cutoff: int | None, last_only: bool) -> list[Path]:
     """With neither, all of them. Snapshots of errors go too."""
     found = [*checkpoints.steps_in(folder).items(), *checkpoints.steps_in(folder, "error_").items()]
-    spared = (latest := checkpoints.latest(folder)) and last_only and latest.resolve()
-    return [
+    spared = None
+    if last_only and (latest := checkpoints.latest(folder)):
+        checkpoints.check_whole(spared := latest.resolve())  # before the others are gone
+    paths = [
         path
         for step, path in found
         if (cutoff is None or step > cutoff) and path.resolve() != spared
     ]
+    # Copying a run may turn its links into files, which must not outlast what they stood for.
+    if not last_only and paths == [path for _, path in found] and (found or cutoff is None):
+        paths += [each for each in _links(folder) if each.is_file() and not each.is_symlink()]
+    return paths
+
+
+def _links(folder: Path) -> list[Path]:
+    return [folder / checkpoints.LATEST, *sorted(folder.glob("ckpt_best_*.pth"))]
 
 
 def remove(folder: Path, paths: list[Path]) -> None:
@@ -35,6 +45,6 @@ def remove(folder: Path, paths: list[Path]) -> None:
         steps = checkpoints.steps_in(folder)
         for step in (step for step in steps if steps[step].resolve() == latest.resolve()):
             checkpoints.relink(folder, ranking, step)
-    for link in (folder / checkpoints.LATEST, *folder.glob("ckpt_best_*.pth")):
+    for link in _links(folder):
         if link.is_symlink() and not link.exists():
             link.unlink()

@@ -2,9 +2,28 @@
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 EXIT_CODE = 128 + signal.SIGTERM
+
+
+@contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """As SystemExit, so that `finally` blocks run. A further SIGTERM leaves them to finish."""
+
+    def leave(*_: Any) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        raise SystemExit(EXIT_CODE)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    handler = signal.signal(signal.SIGTERM, leave) if is_main else None
+    try:
+        yield
+    finally:
+        if handler is not None:
+            signal.signal(signal.SIGTERM, handler)
 
 
 class Termination:

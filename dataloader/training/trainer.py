@@ -3,6 +3,7 @@
 import math
 import os
 import time
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -25,6 +26,7 @@ from dataloader.training.metrics import Tally
 from dataloader.training.models import MAIN, Models, named
 from dataloader.training.step import Step
 from dataloader.training.termination import EXIT_CODE, Termination
+from dataloader.training.triggers import Trigger, counts_epochs
 from dataloader.training.update import Update, parameters_of
 from dataloader.training.world import World
 
@@ -84,6 +86,7 @@ class Trainer:
 
     def fit(self, until: Any = None, resume: bool | PathLike = False) -> None:
         self._stop.aim(until)
+        self._check_epochs_end()
         self._resume(resume)
         self._feed.prepare()
         try:
@@ -97,10 +100,7 @@ class Trainer:
                             step._ends_epoch = is_over if self._epochs_are_passes else None
                             self._update(self, step)
                     elif self._epochs_are_passes:  # no len() had foretold this end
-                        self._clock.end_epoch()
-                        self._executions.end_epoch()
-                        self.metrics = {}
-                        self._run_hooks(lambda hook, trigger: trigger._fires(self, self._clock))
+                        self._end_epoch()
                 self.close()
         finally:
             self._shut()
@@ -151,14 +151,20 @@ class Trainer:
         self._watch.lap("bookkeeping")
         for hook in self._hooks:
             hook.after_step(self, step)
-        self._run_hooks(
-            lambda hook, trigger: (
-                not step._is_deferred and trigger._fires(self, self._executions)
-                if hook.is_async
-                else trigger._fires(self, self._clock)
-            )
-        )
+
+        def is_due(hook: Hook, trigger: Trigger) -> bool:
+            if hook.is_async:  # a deferred step ran it when it was executed
+                return not step._is_deferred and trigger._fires(self, self._executions)
+            return trigger._fires(self, self._clock)
+
+        self._run_hooks(is_due)
         step.batches = ()  # so that the loader gets its memory back
+
+    def _end_epoch(self) -> None:
+        self._clock.end_epoch()
+        self._executions.end_epoch()
+        self.metrics = {}
+        self._run_hooks(lambda _, trigger: trigger._fires(self, self._clock))
 
     def _run_hooks(self, is_due: Callable[..., bool]) -> None:
         self._is_ending |= self._stop.is_reached(self)
@@ -166,6 +172,17 @@ class Trainer:
         self._watch.lap("hooks")
 
     # A run's beginning and end
+
+    def _check_epochs_end(self) -> None:
+        if not (self._feed.is_endless and self._epochs_are_passes):
+            return
+        problem = (
+            "counts epochs, but the loader is endless. Set steps_per_epoch, or count iterations"
+        )
+        if all(map(counts_epochs, self._stop.triggers)):
+            raise ValueError(f"until {problem}")
+        for name in self._hooks.counting_epochs():
+            warnings.warn(f"the hook {name} {problem}", stacklevel=3)
 
     def _resume(self, resume: bool | PathLike) -> None:
         if resume == "auto":
@@ -252,15 +269,15 @@ class Trainer:
         whole = self.state_dict()
         if path is None:
             return self._folder.save(whole, self.iteration)
-        self._world.on_first(lambda: checkpoints.write(whole, Path(path)))
-        return Path(path)
+        target = Path(path).expanduser()
+        self._world.on_first(lambda: checkpoints.write(whole, target))
+        return target
 
     def load(self, path: PathLike | None = None, only: str | Collection[str] | None = None) -> None:
-        """By default the newest checkpoint. `only` is of "models", "optimizers" and "extras"."""
-        if (path := path or self._folder.latest()) is None:
-            raise FileNotFoundError(f"there is no checkpoint in {self._folder.checkpoints}")
-        self._load(checkpoints.read(Path(path)), only)
-        if only is None and self._folder.holds(Path(path)):
+        """A file or a run's folder; by default `out_dir`. `only` is of `state.PARTS`."""
+        path = self._folder.find(path)
+        self._load(checkpoints.read(path), only)
+        if only is None and self._folder.holds(path):
             self._folder.is_ours = True
         elif only is None:  # it ranks the files of another folder
             self._folder.ranking = {}

@@ -105,12 +105,19 @@ class _Watching(Trigger):
         self._sign = 1 if arguments.choice("mode", mode, "min", "max") == "min" else -1
         self._min_change = arguments.between("min_change", min_change, 0, math.inf)
         self._best, self._total, self._count, self._misses = math.inf, 0.0, 0, 0
+        self._added_at: tuple[int, int] | None = None
+        self._looked_at: tuple[int, int] | None = None
 
     def _looks(self, trainer: Trainer) -> bool:
-        if (value := trainer.metric(self._metric)) is not None:
+        """Hooks may share a trigger, so each step counts once however often it is asked."""
+        if (now := (trainer.iteration, trainer.epoch)) == self._looked_at:
+            return True
+        if now != self._added_at and (value := trainer.metric(self._metric)) is not None:
             self._total, self._count = self._total + self._sign * value, self._count + 1
+            self._added_at = now
         if not ((self._every is None or self._every(trainer)) and self._count):
             return False
+        self._looked_at = now
         mean, self._total, self._count = self._total / self._count, 0.0, 0
         is_best = mean < self._best - self._min_change
         self._best, self._misses = (mean, 0) if is_best else (self._best, self._misses + 1)
@@ -125,6 +132,7 @@ class _Watching(Trigger):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         vars(self).update({f"_{name}": value for name, value in state.items()})
+        self._added_at = self._looked_at = None
 
 
 class NewMinimum(_Watching):
@@ -163,6 +171,10 @@ class Plateau(_Watching):
 
     def is_finished(self, trainer: Trainer) -> bool:
         return self._misses >= self._patience
+
+
+def counts_epochs(trigger: Trigger) -> bool:
+    return isinstance(trigger, _Counted) and trigger._unit == "epoch"
 
 
 def is_pair(value: Any) -> bool:

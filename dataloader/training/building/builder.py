@@ -24,7 +24,14 @@ from dataloader.training.building.data_specs import (
 from dataloader.training.building.ivy_loader import IvyLoader, IvyLoaderSpec
 from dataloader.training.building.network_spec import NetworkSpec
 from dataloader.training.building.record import git_state
-from dataloader.training.building.spec import OWN_OPTIONS, Spec, imported, plain
+from dataloader.training.building.spec import (
+    OWN_OPTIONS,
+    Spec,
+    imported,
+    is_spec_class,
+    own_defaults,
+    plain,
+)
 from dataloader.training.building.trainer_spec import SpecTrainer, TrainerSpec
 from dataloader.training.building.tuner_spec import TunerSpec
 
@@ -36,26 +43,36 @@ class Level(NamedTuple):
     default: Any
     needs: Mapping[str, str] = {}
     spec: str | None = None
+    inherits: tuple[str, ...] = ()
+
+
+_SHARED = "device", "seed"
 
 
 LEVELS = {
     "dataset_dirs": Level("dataset_dirs", DatasetDirs),
     "dataset_spec": Level("dataset", DatasetSpec, {"dirs": "dataset_dirs"}),
-    "data_loader_spec": Level("data_loader", DataLoaderSpec, {"dataset_spec": "dataset_spec"}),
+    "data_loader_spec": Level(
+        "data_loader", DataLoaderSpec, {"dataset_spec": "dataset_spec"}, inherits=_SHARED
+    ),
     "data_loader": Level("data_loader", make_loader, spec="data_loader_spec"),
     "validation_loader": Level("data_loader", make_loader, spec="data_loader_spec"),
-    "network_spec": Level("network", NetworkSpec, {"dataset_spec": "dataset_spec"}),
+    "network_spec": Level(
+        "network", NetworkSpec, {"dataset_spec": "dataset_spec"}, inherits=_SHARED
+    ),
     "network": Level("network", None, spec="network_spec"),
     "trainer_spec": Level(
         "trainer",
         TrainerSpec,
         {name: name for name in ("data_loader", "validation_loader", "network")},
+        inherits=_SHARED,
     ),
     "trainer": Level("trainer", SpecTrainer, spec="trainer_spec"),
     "tuner_spec": Level("tuner", TunerSpec),
     "tuner": Level("tuner", "dataloader.training.tuning.tuner.Tuner", spec="tuner_spec"),
 }
 SPECS = {name: level.section for name, level in LEVELS.items() if level.spec is None}
+RUN_SPECS = {name: section for name, section in SPECS.items() if section != "tuner"}
 
 _IVY_DEFAULTS = {"data_loader_spec": IvyLoaderSpec, "data_loader": IvyLoader}
 
@@ -106,17 +123,11 @@ class Builder:
     def section_of(self, option: str) -> str:
         """The last section that has it, so that `seed` and `device` are the trainer's."""
         owners: dict[str, str] = {}
-        for name, section in [list(SPECS.items())[-1], *list(SPECS.items())[:-1]]:
-            names = [*(self._fields(name) or ()), *self._class_keys(section)]
-            names += ivy.TABLE.get(section, {}) if self.is_ivy else ()
-            owners |= dict.fromkeys([*names, *self.sections[section]], section)
+        for name, section in ({"tuner_spec": "tuner"} | RUN_SPECS).items():
+            owners |= dict.fromkeys([*self._known(name), *self.sections[section]], section)
         if option not in owners:
             raise cascade.unknown("no spec has the option", option, owners, OWN_OPTIONS)
         return owners[option]
-
-    @staticmethod
-    def _class_keys(section: str) -> list[str]:
-        return [f"{name}_class" for name, level in LEVELS.items() if level.section == section]
 
     def get(self, name: str) -> Any:
         if name not in self._made:
@@ -132,56 +143,68 @@ class Builder:
         choices += [self.is_ivy and _IVY_DEFAULTS.get(name), LEVELS[name].default]
         return imported(next(filter(None, choices), None))
 
-    def options(self, name: str) -> dict[str, Any]:
-        """Of a spec, under our names."""
-        section = LEVELS[name].section
-        classes = self._class_keys(section)
-        options = {key: v for key, v in self.sections[section].items() if key not in classes}
-        return ivy.translate(section, options, self._fields(name) or ()) if self.is_ivy else options
-
     def _fields(self, name: str) -> list[str] | None:
         """None for a class that takes any."""
-        if issubclass(kind := self._class(name), Spec):
+        if is_spec_class(kind := self._class(name)):
             return list(kind.model_fields)
         parameters = inspect.signature(kind).parameters.values()
         is_open = any(each.kind == each.VAR_KEYWORD for each in parameters)
         return None if is_open else [each.name for each in parameters]
 
-    def _make_spec(self, name: str) -> Any:
-        level, options, fields = LEVELS[name], self.options(name), self._fields(name)
-        extras = self._take_extras(level.section, options, fields)
-        supplied: dict[str, Callable[[], Any]] = {
-            field: partial(self.get, other) for field, other in level.needs.items()
+    def _known(self, name: str) -> list[str]:
+        """All that a spec's section may have."""
+        section = LEVELS[name].section
+        foreign = ivy.TABLE.get(section, {}) if self.is_ivy else {}
+        return [*(self._fields(name) or ()), *_class_keys(section), *foreign]
+
+    def some_options(self, name: str, *wanted: str) -> dict[str, Any]:
+        """Of a spec, without making it and the levels that it needs."""
+        return {
+            key: value
+            for key, value in self._options(name, lambda key: key in wanted).items()
+            if key in wanted
         }
-        if name in ("data_loader_spec", "network_spec", "trainer_spec"):
-            supplied |= {"device": lambda: self._shared["device"]}
-            supplied |= {"seed": lambda: self._shared["seed"]} if fields else {}
+
+    def _options(self, name: str, is_wanted: Callable[[str], bool]) -> dict[str, Any]:
+        """Under our names, and over the defaults of a user's own class."""
+        section = LEVELS[name].section
+        options = {key: value for key, value in self.sections[section].items() if is_wanted(key)}
+        if self.is_ivy:
+            options = ivy.translate(section, options, self._fields(name) or ())
+        return cascade.merge(own_defaults(self._class(name)), options)
+
+    def _make_spec(self, name: str) -> Any:
+        level, fields = LEVELS[name], self._fields(name)
+        options = self._options(name, lambda key: key not in _class_keys(level.section))
+        extras = self._take_extras(name, options)
+        supplied: dict[str, Callable[[], Any]] = {
+            **{field: partial(self.get, other) for field, other in level.needs.items()},
+            **{field: partial(self._shared.get, field) for field in level.inherits},
+        }
+        if fields:  # only for a class that asks by name
+            supplied |= {"record": self._record, "builder": lambda: self}
+        for field, supply in supplied.items():
+            if (fields is None or field in fields) and options.get(field) is None:
+                options[field] = supply()
         if name == "network_spec":
-            supplied |= {"network_class": lambda: self._class("network")}
+            if (fields is None or "network_class" in fields) and self._class("network"):
+                options["network_class"] = self._class("network")
             if subnets := arguments.text_mapping("subnets", options.get("subnets")):
                 options["subnets"] = {key: self._subnet(each) for key, each in subnets.items()}
-        if fields:
-            supplied |= {"record": self._record, "builder": lambda: self}
-        for field in (each for each in supplied if fields is None or each in fields):
-            options[field] = supplied[field]() if options.get(field) is None else options[field]
         spec = self._class(name)(**options | (self.imposed if name == "trainer_spec" else {}))
         for key, value in extras.items():
             setattr(spec, key, value)
         return spec
 
-    def _take_extras(
-        self, section: str, options: dict[str, Any], fields: list[str] | None
-    ) -> dict[str, Any]:
+    def _take_extras(self, name: str, options: dict[str, Any]) -> dict[str, Any]:
         """Options that no class declares are errors, but for those that Ivy Builder's users add."""
-        known = [*(fields or ()), *self._class_keys(section)]
-        known += ivy.TABLE.get(section, {}) if self.is_ivy else ()
+        section, fields, known = LEVELS[name].section, self._fields(name), self._known(name)
         strangers = [] if fields is None else [key for key in options if key not in fields]
         is_open = self.is_ivy and section in ivy.OPEN_SECTIONS
         for key in strangers:
+            if key in ivy.TABLE.get(section, {}) and not self.is_ivy:
+                raise ValueError(f'{key} is Ivy Builder\'s option: add "dialect": "ivy"')
             if not is_open or cascade.nearest(key, known, 0.85):
-                is_ivys = key in ivy.TABLE.get(section, {})
-                if is_ivys and not self.is_ivy:
-                    raise ValueError(f'{key} is Ivy Builder\'s option: add "dialect": "ivy"')
                 raise cascade.unknown(f"{section} has no option", key, known, OWN_OPTIONS)
         return {key: options.pop(key) for key in strangers}
 
@@ -197,11 +220,10 @@ class Builder:
     @cached_property
     def _shared(self) -> dict[str, Any]:
         """The trainer's device and seed, which the other levels inherit."""
-        names = "device", "dev_strs", "seed"
         found: dict[str, Any] = {"seed": 0}
-        for section in ("network", "trainer"):
-            own = {k: v for k, v in self.sections[section].items() if k in names and v is not None}
-            found |= ivy.translate(section, own, ()) if self.is_ivy else own
+        for name in ("network_spec", "trainer_spec"):
+            own = self.some_options(name, *_SHARED, "dev_strs")
+            found |= {key: value for key, value in own.items() if value is not None}
         if "device" not in found:
             number = int(os.environ.get("LOCAL_RANK", 0)) % max(torch.cuda.device_count(), 1)
             found["device"] = f"cuda:{number}" if torch.cuda.is_available() else "cpu"
@@ -212,32 +234,38 @@ class Builder:
             return None
         spec = self.get(str(LEVELS[name].spec))
         if LEVELS[name].section == "data_loader":
-            spec = getattr(spec, "_parts", (spec, None))[name == "validation_loader"]
-            return spec and self._class("data_loader")(spec)
-        if name == "network":
-            generators.seed(arguments.integer("seed", self._shared["seed"]))
-            if not isinstance(spec, NetworkSpec):
-                spec = NetworkSpec(
-                    args={},
-                    network_class=partial(self._class(name), spec),
-                    device=self._shared["device"],
-                )
-            elif spec.network_class is None and self._class(name):
-                spec = spec._changed(network_class=self._class(name))
-            network = spec.build()
-            generators.seed(int(mix(self._shared["seed"], ranks.resolve(None, None)[0])[0]))
-            return network
-        return self._class(name)(spec)
+            training, validation = getattr(spec, "_parts", (spec, None))
+            spec = training if name == "data_loader" else validation
+            return None if spec is None else self._class("data_loader")(spec)
+        return self._make_network(spec) if name == "network" else self._class(name)(spec)
+
+    def _make_network(self, spec: Any) -> Any:
+        """All ranks draw the same weights, and afterwards each its own numbers."""
+        kind, seed = self._class("network"), arguments.integer("seed", self._shared["seed"])
+        if not isinstance(spec, NetworkSpec):
+            make = kind and partial(kind, spec)
+            spec = NetworkSpec(network_class=make, args={}, device=self._shared["device"])
+        elif spec.network_class is None and kind:
+            spec = spec._changed(network_class=kind)
+        generators.seed(seed)
+        network = spec.build()
+        generators.seed(int(mix(seed, ranks.resolve(None, None)[0])[0]))
+        return network
 
     def _record(self) -> dict[str, Any]:
         specs: dict[str, Any] = {"dialect": "ivy"} if self.is_ivy else {}
-        for name, section in list(SPECS.items())[:-1]:
-            options = {k: v for k, v in self.sections[section].items() if k.endswith("_class")}
-            options |= {
-                f"{n}_class": self._class(n)
-                for n in LEVELS
-                if LEVELS[n].section == section and f"{n}_class" in self._given
+        for name, section in RUN_SPECS.items():
+            classes = {
+                key: self._class(key.removesuffix("_class"))
+                if key in self._given
+                else self.sections[section][key]
+                for key in _class_keys(section)
+                if key in self._given or key in self.sections[section]
             }
             spec = self._made.get(name)
-            specs[section] = plain(options) | (plain(spec) if isinstance(spec, Spec) else {})
+            specs[section] = plain(classes) | (plain(spec) if isinstance(spec, Spec) else {})
         return {"git": git_state(self._folder) or git_state(Path.cwd()), "specs": specs}
+
+
+def _class_keys(section: str) -> list[str]:
+    return [f"{name}_class" for name, level in LEVELS.items() if level.section == section]

@@ -37,9 +37,10 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
 def read_sections(folder: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
     names = [f"{section}_args.json" for section in SECTIONS]
     for path in (each for level in folders(Path(folder)) for each in level.glob("[!.]*.[jJ][sS]*")):
-        is_json = path.suffix.lower() == ".json"
-        if is_json and path.name not in names and nearest(path.name.lower(), names, 0.9):
-            raise unknown(f"{path.parent} has the file", path.name, names)
+        if path.suffix.lower() == ".json" and path.name not in names:
+            # Beside the real one, a similar name is a parent or a spare copy.
+            for meant in set(nearest(path.name.lower(), names, 0.9)) - {*os.listdir(path.parent)}:
+                raise unknown(f"{path.parent} has the file", path.name, [meant], f"Name it {meant}")
     found = {
         section: read(Path(folder), name) for section, name in zip(SECTIONS, names, strict=True)
     }
@@ -93,6 +94,9 @@ def _parse(path: Path) -> dict[str, Any]:
 
     try:
         options = json.loads(path.read_bytes(), object_pairs_hook=without_twins)
+    except json.JSONDecodeError as error:
+        found = repr(rest[:20]) if (rest := error.doc[error.pos :].strip()) else "the file's end"
+        raise ValueError(f"{path} is not valid JSON: {error}, at {found}") from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(options, dict):

@@ -83,13 +83,17 @@ class Selection(Spec):
             raise ValueError("validation needs exactly one of share, sequences and split")
         if (chosen := self._chosen()) is None:
             chosen = np.flatnonzero(self._store().lengths).tolist()
+        numbers = np.arange(len(self._store().lengths))
+        chosen = numbers[chosen] if isinstance(chosen, slice) else chosen
         if "share" in other:
             held = split_sequences(list(chosen), other.pop("share"))[1]
         else:
             held = chosen_sequences(
                 self._store(), other.pop("sequences", None), other.pop("split", None)
             )
-        kept, plain = [n for n in chosen if n not in set(held)], {"split": None, "validation": None}
+        held = numbers[held].tolist() if isinstance(held, slice) else held
+        kept = np.asarray(chosen)[~np.isin(chosen, held)].tolist()
+        plain = {"split": None, "validation": None}
         return (
             self._changed(sequences=kept, **plain),
             self._changed(**self._for_validation() | other | plain, sequences=held),
@@ -123,6 +127,6 @@ def make_loader(spec: DataLoaderSpec) -> SeqDataLoader:
         arguments = dict(spec.preset)
         if (name := arguments.pop("name", None)) not in presets.__all__:
             raise unknown("there is no preset", name, presets.__all__)
-        for key, value in getattr(presets, name)(**arguments).items():
-            given[key] = value if given[key] == _ARGUMENTS[key][1] else given[key]
+        preset = getattr(presets, name)(**arguments)
+        given |= {key: value for key, value in preset.items() if key not in spec.model_fields_set}
     return SeqDataLoader(spec.dataset_spec.store, **given)

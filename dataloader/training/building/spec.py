@@ -1,5 +1,7 @@
 """Spec: typed options, some of which may name code."""
 
+import importlib
+import inspect
 import pkgutil
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -17,7 +19,18 @@ def imported(value: Any) -> Any:
     try:
         return pkgutil.resolve_name(value) if isinstance(value, str) else value
     except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"cannot import {value!r}: {error}") from error
+        cause = _hidden_cause(error) or error
+        raise ValueError(f"cannot import {value!r}: {cause}") from cause
+
+
+def _hidden_cause(error: Exception) -> ImportError | None:
+    """`resolve_name` reports a submodule whose own imports fail as a missing attribute."""
+    if isinstance(error, AttributeError) and hasattr(error.obj, "__path__"):
+        try:
+            importlib.import_module(name := f"{error.obj.__name__}.{error.name}")  # type: ignore[attr-defined]
+        except ImportError as cause:
+            return None if cause.name == name else cause
+    return None
 
 
 def _constructed(value: Any) -> Any:
@@ -80,6 +93,24 @@ class Spec(pydantic.BaseModel):
         options |= self.model_extra or {}
         options |= {k: v for k, v in self._given.items() if k != "subnets"}
         return {key: plain(value) for key, value in options.items() if key not in self.links}
+
+
+def is_spec_class(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Spec)
+
+
+def own_defaults(kind: Any) -> dict[str, Any]:
+    """Those that a user's subclass declares."""
+    if not is_spec_class(kind):
+        return {}
+    theirs = [each for each in kind.__mro__ if not each.__module__.startswith("dataloader.")]
+    declared = {name for each in theirs for name in inspect.get_annotations(each)}
+    return {
+        name: field.get_default()
+        for name, field in kind.model_fields.items()
+        if name in declared
+        and not (field.is_required() or field.default_factory or field.default is None)
+    }
 
 
 def plain(value: Any) -> Any:

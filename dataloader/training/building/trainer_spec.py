@@ -9,7 +9,7 @@ import torch
 
 from dataloader.training.building.cascade import merge
 from dataloader.training.building.record import Record
-from dataloader.training.building.spec import Code, Objects, Spec
+from dataloader.training.building.spec import Code, Objects, Spec, plain
 from dataloader.training.hook import Hook
 from dataloader.training.hooks.checkpoint import Checkpoint
 from dataloader.training.hooks.gradients import CheckFinite, Clip
@@ -24,6 +24,7 @@ from dataloader.training.trainer import Trainer
 from dataloader.training.triggers import as_trigger
 
 _UNSET: Any = object()
+_FROM_SPEC = "from_spec"  # in a parameter group: its options as the spec made them
 
 
 def _checked(check: Callable[[Any], Any]) -> pydantic.AfterValidator:
@@ -55,7 +56,7 @@ class TrainerSpec(Spec):
     update: Code = None
     optimizer_class: Code = torch.optim.Adam
     optimizer_args: dict[str, Any] = pydantic.Field(default_factory=dict)
-    learning_rate: float = 1e-3
+    learning_rate: pydantic.FiniteFloat = 1e-3
     schedule: Code = None
     extras: Code = None
     device: Any = None
@@ -106,6 +107,7 @@ class SpecTrainer(Trainer):
         models = named("network", spec.network, torch.nn.Module).values()
         parameters = [*dict.fromkeys(p for model in models for p in model.parameters())]
         optimizer = spec.optimizer_class(parameters, lr=spec.learning_rate, **spec.optimizer_args)
+        _keep_options(optimizer)
         same = "accumulate", "precision", "compile", "split_on_oom", "update", "steps_per_epoch"
         super().__init__(
             spec.network,
@@ -125,6 +127,23 @@ class SpecTrainer(Trainer):
         if self.spec.overwrite and not (resume or self._has_begun):
             self._world.on_first(self._folder.clear)
         super().fit(self.spec.until if until is _UNSET else until, resume)
+
+
+def _keep_options(optimizer: torch.optim.Optimizer) -> None:
+    """torch would put a checkpoint's rate and options back, over those changed in the spec."""
+    for group in optimizer.param_groups:
+        group[_FROM_SPEC] = {k: v for k, v in group.items() if k not in ("params", "param_names")}
+    originals = [group[_FROM_SPEC] for group in optimizer.param_groups]
+
+    def apply_changes(_: Any) -> None:
+        for group, ours in zip(optimizer.param_groups, originals, strict=False):
+            theirs, rate = group.get(_FROM_SPEC, ours), group["lr"]
+            changes = {k: v for k, v in ours.items() if plain(v) != plain(theirs.get(k))}
+            if "lr" in changes and theirs["lr"]:  # what a schedule or a back-off did stays
+                changes["lr"] = ours["lr"] * (rate / theirs["lr"])
+            group |= changes | {_FROM_SPEC: ours}
+
+    optimizer.register_load_state_dict_post_hook(apply_changes)
 
 
 def _hooks(spec: TrainerSpec) -> list[Any]:

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cloudpickle
 
 from containers import machine
+from dataloader.training.termination import exiting_on_sigterm
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"
 
@@ -51,4 +52,5 @@ def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     work = pickle.load(sys.stdin.buffer)
     threading.Thread(target=wait_for_the_parents_end, daemon=True).start()
-    work()
+    with exiting_on_sigterm():
+        work()

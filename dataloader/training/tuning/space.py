@@ -19,7 +19,9 @@ _OF_CHOICES = "configs", "grid"
 
 
 def _is_leaf(value: Any) -> bool:
-    return isinstance(value, dict) and ("configs" in value or value.keys() >= {"min", "max"})
+    if not isinstance(value, dict) or "class" in value:  # whose arguments may have any name
+        return False
+    return "configs" in value or value.keys() >= {"min", "max"}
 
 
 class Leaf:

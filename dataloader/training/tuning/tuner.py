@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 import traceback
 import uuid
 import warnings
@@ -11,11 +12,12 @@ from typing import Any
 
 from dataloader import Loader, ranks
 from dataloader.graph.hashing import mix
-from dataloader.training.building import cascade, ivy
-from dataloader.training.building.builder import SPECS, Builder
+from dataloader.training.building import cascade
+from dataloader.training.building.builder import RUN_SPECS, Builder
 from dataloader.training.building.spec import plain
 from dataloader.training.building.trainer_spec import TrainerSpec
 from dataloader.training.building.tuner_spec import TunerSpec
+from dataloader.training.termination import exiting_on_sigterm
 from dataloader.training.triggers import Trigger
 from dataloader.training.tuning import space, study
 from dataloader.training.tuning.processes import run_in_processes
@@ -31,7 +33,7 @@ class Tuner:
             raise ValueError("start the tuner without torchrun; parallel_trials makes processes")
         self._sections = {
             section: cascade.merge(self._builder.sections[section], getattr(spec, name) or {})
-            for name, section in list(SPECS.items())[:-1]
+            for name, section in RUN_SPECS.items()
         }
         self._leaves = list(space.leaves(self._sections))
         if not self._leaves:
@@ -43,11 +45,11 @@ class Tuner:
 
     def _trainer_option(self, name: str) -> Any:
         """Of those that say where and how long all trials run."""
-        wanted = name, {"until": "total_iterations", "out_dir": "log_dir"}[name]
-        own = {key: value for key, value in self._sections["trainer"].items() if key in wanted}
-        if any(space.leaves({"trainer": own})):
-            raise ValueError(f"{name} is the same for all trials, and cannot be searched")
-        own = ivy.translate("trainer", own, ()) if self._builder.is_ivy else own
+        names = "until", "total_iterations", "out_dir", "log_dir"
+        for leaf in (each for each in self._leaves if each.path[0] == "trainer"):
+            if leaf.path[1] in (*names, "trainer_spec_class"):
+                raise ValueError(f"{leaf.name} is the same for all trials, and cannot be searched")
+        own = self._builder.with_sections(self._sections).some_options("trainer_spec", *names)
         return own.get(name, TrainerSpec.model_fields[name].default)
 
     def _study(self) -> Any:
@@ -69,10 +71,11 @@ class Tuner:
         def has_lost_a_trial() -> bool:
             return study.fail_the_dead(self._study()) > 0
 
-        if self.spec.parallel_trials == 1:
-            self._work()
-        else:
-            run_in_processes(self._work, self.spec.parallel_trials, has_lost_a_trial)
+        with exiting_on_sigterm():
+            if self.spec.parallel_trials == 1:
+                self._work()
+            else:
+                run_in_processes(self._work, self.spec.parallel_trials, has_lost_a_trial)
         results = self.results()
         if all(row["state"] == "failed" for row in results):
             cause = results[0]["error"] if results else "no process got as far as a trial"
@@ -97,6 +100,9 @@ class Tuner:
                 warnings.warn(f"trial {candidate} failed:\n{traceback.format_exc()}", stacklevel=1)
             finally:
                 shared.tell(trial, cost, state)
+            if state != study.State.FAIL:
+                news = f"{state.name.lower()}, at a cost of {rounds.cost:.5g}"
+                print(f"Trial {candidate} is {news}", file=sys.stderr, flush=True)
 
     def _train(self, shared: Any, candidate: int, trial: Any) -> Rounds:
         earlier, spec = study.trials_of(shared, candidate), self.spec
@@ -114,7 +120,7 @@ class Tuner:
         steps = spec.train_steps_per_tune_step
         builder: Builder = self._builder.with_sections(sections)
         builder.imposed = {
-            "out_dir": self.folder / f"trial_{candidate}",
+            "out_dir": str(self.folder / f"trial_{candidate}"),
             "resume": "auto" if earlier else False,
             "start_iteration": None,
             "validate_every": (steps, "iteration"),
@@ -138,28 +144,23 @@ class Tuner:
 
     def results(self) -> list[dict[str, Any]]:
         """A row for each candidate that has begun: those that are complete first, by their cost."""
-        shared, rows = self._study(), []
-        for candidate in range(self._count):
-            if trials := study.trials_of(shared, candidate):
-                costs, facts = (last := trials[-1]).intermediate_values, last.user_attrs
-                state = "failed" if last.state == study.State.FAIL else last.state.name.lower()
-                cost = costs[max(costs)] if costs else math.nan
-                row = {
-                    "trial": candidate,
-                    "state": state,
-                    "cost": cost if math.isfinite(cost) else None,
-                }
-                row |= {
-                    "steps": max(costs, default=0),
-                    "rounds": len(costs),
-                    "values": facts["values"],
-                }
-                row |= {"out_dir": str(self.folder / f"trial_{candidate}")}
-                row |= {
-                    "error": facts.get("error", "it was interrupted") if state == "failed" else None
-                }
-                rows.append(row)
+        shared = self._study()
+        histories = {n: study.trials_of(shared, n) for n in range(self._count)}
         return sorted(
-            rows,
+            (self._row(n, trials[-1]) for n, trials in histories.items() if trials),
             key=lambda row: (row["state"] != "complete", row["cost"] is None, row["cost"] or 0),
         )
+
+    def _row(self, candidate: int, trial: Any) -> dict[str, Any]:
+        costs, has_failed = trial.intermediate_values, trial.state == study.State.FAIL
+        cost = costs[max(costs)] if costs else math.nan
+        return {
+            "trial": candidate,
+            "state": "failed" if has_failed else trial.state.name.lower(),
+            "cost": cost if math.isfinite(cost) else None,
+            "steps": max(costs, default=0),
+            "rounds": len(costs),
+            "values": trial.user_attrs["values"],
+            "out_dir": str(self.folder / f"trial_{candidate}"),
+            "error": trial.user_attrs.get("error", "it was interrupted") if has_failed else None,
+        }

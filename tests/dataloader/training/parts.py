@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import torch
@@ -48,3 +49,15 @@ def fails_if_wide(model, batch):
 
 def doubled(batch):
     return batch.merge({"id": batch.id * 2})
+
+
+def terminates_the_tuner(model, batch):
+    """Once, in step 4, which lasts until the tuner has passed the signal on."""
+    if model.updates == 3 and not (mark := Path(model.spec.notes["mark"])).exists():
+        mark.touch()
+        arrived = []
+        trainers = signal.signal(signal.SIGTERM, lambda *_: arrived.append(trainers()))
+        os.kill(os.getppid(), signal.SIGTERM)
+        while not arrived:
+            time.sleep(0.01)
+    return step(model, batch)

@@ -1,6 +1,7 @@
 import json
 import subprocess
 from dataclasses import dataclass
+from typing import Any
 
 import pytest
 import torch
@@ -73,6 +74,12 @@ def test_files_cascade_up_to_json_args_and_parents_apply_once(tmp_path):
     assert cascade.read(tmp_path / "alone", "a.json") == {"alone": 1}
 
 
+def test_a_parent_may_have_a_name_like_its_childs(tmp_path):
+    files = {"dataset_args.json": {"parents": ["dataset_args_2.json"]}}
+    write(tmp_path, files | {"dataset_args_2.json": {"dataset_dir": "here"}})
+    assert build("dataset_spec", tmp_path).path == "here"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_as_windows_saves_them(encoding, tmp_path):
     write(tmp_path, {"dataset_dirs_args.json": '{\r\n"dataset_dir": "é"}\r\n'.encode(encoding)})
@@ -90,6 +97,9 @@ def test_files_as_windows_saves_them(encoding, tmp_path):
         ({"trainer_args.json": {"parents": ["gone"]}}, "gone, which does not exist"),
         ({"trainer_args.json": b'{"seed": 1,\n"seed": 2}'}, "has 'seed' twice"),
         ({"trainer_args.json": b'{"seed": 1\n"a": 2}'}, "trainer_args.json is not valid.*line 2"),
+        ({"trainer_args.json": b"// rates\n{}"}, "line 1 column 1.*at '// rates"),
+        ({"trainer_args.json": b""}, "at the file's end"),
+        ({"trainer_args.JSON": {}}, "Did you mean 'trainer_args.json'"),
         ({"trainer_args.json": [1]}, "must hold a JSON object"),
         ({"trainner_args.json": {}}, "Did you mean 'trainer_args.json'"),
         ({"notes.json": {}}, "has no options"),
@@ -110,6 +120,7 @@ def test_bad_files_are_named(files, message, tmp_path):
         ("dataset", {"zebra": 1}, "subclass the spec"),
         ("trainer", {"log_freq": 1}, 'add "dialect": "ivy"'),
         ("trainer", {"accumulate": 1.5}, "accumulate: Input should be a valid integer.*1.5"),
+        ("trainer", {"learning_rate": float("inf")}, "learning_rate: Input should be a finite"),
         ("network", {"width": "wide"}, "WideSpec's width"),
         ("trainer", {"step": "nowhere.step"}, "step: cannot import 'nowhere.step'"),
         ("trainer", {"hooks": [{"class": "dataloader.training.Clip", "nrm": 1}]}, "'nrm'"),
@@ -169,7 +180,9 @@ def test_the_seed_decides_weights_and_order(data):
     assert made(1) == made(1) and all(a != b for a, b in zip(made(1), made(2), strict=True))
 
 
-@pytest.mark.parametrize("validation", [0.4, {"sequences": [1, 3], "batch_size": 2}])
+@pytest.mark.parametrize(
+    "validation", [0.4, {"sequences": [1, 3], "batch_size": 2}, {"sequences": slice(-2, None)}]
+)
 def test_no_sequence_is_in_both_loaders(validation, data):
     options = {"batch_size": 30, "num_workers": 0, "validation": validation}
     options["preset"] = {"name": "robomimic", "seq_length": 2}
@@ -247,3 +260,60 @@ def test_the_command_takes_settings_with_or_without_their_section(tmp_path, monk
         assert result.stderr.count("\n") == 1
     failed = command("train", specs, "overwrite=true", f"step={PARTS}.fails_if_wide", "width=2")
     assert failed.exit_code == 1 and "in fails_if_wide" in failed.stderr
+
+
+@pytest.mark.parametrize("schedule", [None, lambda step: 0.5**step])
+def test_a_resume_takes_the_specs_changed_rate_and_optimizer_options(schedule, tmp_path):
+    def run(steps, **options):
+        options |= {"until": [steps, "iteration"], "resume": "auto", "schedule": schedule}
+        (trainer := build(overrides=toy(tmp_path, **options))).fit()
+        return trainer.optimizer.param_groups[0]
+
+    run(2, learning_rate=0.1, optimizer_args={"weight_decay": 0.5, "betas": [0.5, 0.5]})
+    group = run(3, learning_rate=0.4, optimizer_args={"weight_decay": 0.25})
+    assert (group["weight_decay"], group["betas"]) == (0.25, (0.9, 0.999))
+    rate = dict(events(tmp_path)["training/lr/param_group_0"])[3]
+    assert rate == pytest.approx(0.1 if schedule else 0.4)
+
+
+def test_the_defaults_of_a_users_spec_class_hold_and_merge(tmp_path):
+    class Network(parts.WideSpec):
+        network_class: Any = parts.Other
+        notes: dict = {"a": 1, "b": 1}  # noqa: RUF012
+
+    class Training(TrainerSpec):
+        seed: int = 7
+        device: str = "meta"
+
+    sections = toy(tmp_path) | {"network": {"notes": {"b": 2}}}
+    own = {"network_spec_class": Network, "trainer_spec_class": Training}
+    spec = build("trainer_spec", None, sections, **own)
+    assert type(spec.network) is parts.Other and spec.network.spec.notes == {"a": 1, "b": 2}
+    assert spec.network.value.is_meta and spec.seed == 7
+    assert build("data_loader_spec", None, sections, **own).seed == 7
+    assert type(build("network", None, sections, network_class=parts.Weight, **own)) is parts.Weight
+
+
+def test_an_option_beats_the_preset_even_at_its_default_value(data):
+    options = {"batch_size": 30, "num_workers": 0, "preset": {"name": "act", "chunk_size": 2}}
+    sections = {"dataset_dirs": {"dataset_dir": data}, "data_loader": options}
+    assert len(anchors(build("data_loader", None, sections))) == 5
+    options["one_per_sequence"] = False
+    assert len(anchors(build("data_loader", None, sections))) == 30
+
+
+def test_what_a_named_module_fails_to_import_is_named(tmp_path, monkeypatch):
+    files = {"my_nets/__init__.py": b"", "my_nets/big.py": b"import absent_library"}
+    monkeypatch.syspath_prepend(write(tmp_path, files))
+    with pytest.raises(ValueError, match="No module named 'absent_library'"):
+        NetworkSpec(network_class="my_nets.big.Net")
+    with pytest.raises(ValueError, match="has no attribute 'small'"):
+        NetworkSpec(network_class="my_nets.small")
+
+
+def test_the_command_says_where_the_snapshot_of_an_error_is(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    specs = as_files(tmp_path / "specs", toy(tmp_path, check_finite=True, learning_rate=1e30))
+    result = command("train", specs)
+    assert result.exit_code == 1 and "infinite in step 2" in result.stderr
+    assert "ckpt_error_1.pth" in result.stderr

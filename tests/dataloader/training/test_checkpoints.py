@@ -311,3 +311,26 @@ def test_mixed_precision_on_a_gpu_learns_and_resumes(precision, tmp_path):
     assert whole.validate(windows())["loss"] < before / 2
     (resumed := make("resumed")).fit((5, "epoch"), tmp_path / "whole/checkpoints/ckpt_15.pth")
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict())
+
+
+def test_a_runs_folder_stands_for_its_newest_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (first := one_weight([Checkpoint()], out_dir="~/run")).fit((2, "epoch"))
+    assert first.save("~/alone.pth") == tmp_path / "alone.pth"
+    for place in ("~/run", tmp_path / "run/checkpoints", "~/alone.pth"):
+        (other := one_weight()).load(place)
+        assert (other.iteration, weight(other)) == (8, weight(first))
+    with pytest.raises(FileNotFoundError, match="there is no checkpoint in"):
+        other.load(tmp_path)
+
+
+def test_a_run_copied_to_a_disk_without_links_resumes_from_its_newest(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    one_weight([Checkpoint()], out_dir=tmp_path / "a").fit((1, "epoch"))
+    shutil.copytree(tmp_path / "a", folder := tmp_path / "b")
+    monkeypatch.setattr(type(folder), "symlink_to", refuse)
+    one_weight([Checkpoint()], out_dir=folder).fit((2, "epoch"), resume=True)
+    (resumed := one_weight(out_dir=folder)).load()
+    assert resumed.iteration == 8 and names_in(folder) == {"0", "4", "8"}

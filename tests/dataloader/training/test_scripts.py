@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -103,3 +104,21 @@ def test_printing(options, flags, expected, monkeypatch):
 def test_printing_refuses_what_makes_no_sense(options, flags, code, monkeypatch):
     monkeypatch.chdir(options)
     assert command("print-args", *flags.split()).exit_code == code
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [(["-c", 1], {"0", "1", "latest -> 1", "best_loss -> 1"}), (["-ra"], set())],
+)
+def test_removal_from_a_copy_whose_links_became_files(runs, flags, expected):
+    shutil.copytree(runs / "b/deep", runs / "copy")
+    command("remove-checkpoints", "-bd", runs / "copy", *flags)
+    assert names_in(runs / "copy") == expected
+
+
+def test_nothing_is_removed_in_favour_of_a_damaged_checkpoint(runs):
+    last = runs / "b/deep/checkpoints/ckpt_4.pth"
+    last.write_bytes(last.read_bytes()[:-100])
+    before, result = snapshot(runs), command("remove-checkpoints", "-bd", runs, "-lo")
+    assert result.exit_code == 1 and "ckpt_4.pth is truncated" in result.stderr
+    assert snapshot(runs) == before

@@ -291,3 +291,15 @@ def test_without_torch_the_extra_is_named():
             print(error)
     """
     assert "pip install 'framefeed[train]'" in run_python(code)
+
+
+def test_waiting_for_the_end_of_an_endless_loader_is_noticed(tmp_path):
+    endless = Dataset.from_indexable(np.ones((5, 1), np.float32)).repeat().batch(2).prefetch(0)
+    trainer = one_weight([Checkpoint()], loader=endless, out_dir=tmp_path)
+    with pytest.raises(ValueError, match="until counts epochs.*steps_per_epoch"):
+        trainer.fit((1, "epoch"))
+    with pytest.warns(UserWarning, match="the hook Checkpoint counts epochs"):
+        trainer.fit([(1, "epoch"), (3, "iteration")])
+    assert trainer.iteration == 3
+    with pytest.raises(ValueError, match="validation loader repeats without end"):
+        trainer.validate(endless)

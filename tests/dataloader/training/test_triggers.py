@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from dataloader.training import At, Checkpoint, Every, NewMaximum, NewMinimum, Plateau, Trainer
+from tests.dataloader.training.test_hooks import scripted
 from tests.dataloader.training.toys import copies, names_in, noting, one_weight
 
 KEY = "training/loss"
@@ -88,3 +89,12 @@ def test_early_stopping_holds_across_a_resume(tmp_path):
 def test_a_metric_that_is_never_measured_is_an_error(key):
     with pytest.raises(ValueError, match=f"the metric: no key matches '{key}'"):
         one_weight().fit([(3, "iteration"), Plateau(key)])
+
+
+def test_hooks_may_share_a_trigger():
+    best, plateau = NewMinimum("validation/loss"), Plateau(patience=2)
+    first, second, late = [], [], []
+    hooks = [noting(first, every=best), noting(second, every=best), noting(late, every=plateau)]
+    trainer = one_weight([scripted([9, 3, 4, 2, 5, 5, 5]), *hooks])
+    trainer.fit(until=plateau)
+    assert first == second == [1, 3] and late == [5] and trainer.iteration == 5

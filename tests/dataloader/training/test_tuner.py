@@ -6,7 +6,7 @@ import numpy as np
 import optuna
 import pytest
 
-from dataloader.training import build
+from dataloader.training import TrainerSpec, build
 from dataloader.training.building import cascade
 from dataloader.training.tuning import space
 from tests.dataloader.training import parts
@@ -172,3 +172,34 @@ def test_if_every_trial_fails_the_cause_is_raised(tmp_path):
         build("tuner", None, specs(tmp_path, learning_rate=TWO_RATES, acumulate=2)).tune()
     with pytest.raises(ValueError, match="makes its own network"):
         build("tuner", None, specs(tmp_path, learning_rate=TWO_RATES), network=parts.Weight(None))
+
+
+def test_sigterm_waits_for_the_trials_to_save_and_they_resume(tmp_path):
+    network, rate = {"notes": {"mark": f"{tmp_path}/mark"}}, {"configs": [0.01]}
+    step = f"{PARTS}.terminates_the_tuner"
+    sections = specs(tmp_path, 9, {"checkpoint_freq": 0}, network, step=step, learning_rate=rate)
+    with pytest.raises(SystemExit, match="143"):
+        build("tuner", None, sections, tuner_spec_args={"parallel_trials": 2}).tune()
+    assert names_in(tmp_path / "tune/trial_0") == {"0", "4", "latest -> 4"}
+    [resumed] = build("tuner", None, sections).tune()
+    [whole] = build("tuner", None, sections, tuner_spec_args={"name": "whole"}).tune()
+    assert (tmp_path / "tune/trial_0/spec_4.json").exists()
+    assert (resumed["state"], resumed["cost"]) == ("complete", whole["cost"])
+
+
+def test_the_arguments_of_a_class_are_no_leaf_but_may_hold_one():
+    clamp = {"class": "my.Clamp", "min": 0, "max": {"configs": [1, 2]}}
+    found = space.leaves({"data_loader": {"transform": clamp}})
+    assert [leaf.name for leaf in found] == ["data_loader/transform/max"]
+
+
+def test_a_users_trainer_spec_says_where_trials_run_and_each_is_announced(tmp_path, capsys):
+    class Training(TrainerSpec):
+        out_dir: str = str(tmp_path / "own")
+
+    del (sections := specs("", learning_rate=TWO_RATES))["trainer"]["out_dir"]
+    best, _ = build("tuner", None, sections, trainer_spec_class=Training).tune()
+    assert best["out_dir"] == str(tmp_path / "own/tune/trial_1")
+    assert f"Trial 1 is complete, at a cost of {best['cost']:.5g}" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="trainer/until/0 is the same for all trials"):
+        build("tuner", None, specs(tmp_path, {"configs": [1, 2]}))
