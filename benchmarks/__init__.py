@@ -1,1 +1,1 @@
-"""`python -m benchmarks`: rates beside a tuned torch DataLoader. See docs/performance.md."""
+"""`python -m benchmarks`: framefeed's rates beside other loaders'. See docs/performance.md."""

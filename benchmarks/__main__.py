@@ -1,90 +1,103 @@
 """The command line of the benchmarks."""
 
 import json
-import statistics
+import platform
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from benchmarks import data, measure
-from benchmarks.workloads import BATCH, SEQUENCES, SIZE, WORKLOADS, Workload
+from benchmarks import report
+from benchmarks.check import WrongData
+from benchmarks.compare import Settings, ask, compare
+from benchmarks.contenders import CONTENDERS
+from benchmarks.workloads import WORKLOADS
 from containers.machine import usable_cores
-from dataloader.runtime.slots import KEPT_BATCHES
 
-_CONTENDERS = ("framefeed", "torch")
-_MIB = 1 << 20
-_FRAME_BYTES = SIZE * SIZE * 8
-_WORKER_BYTES = 64 * _MIB
-
-
-def compare(root: Path, workload: Workload, rounds: int, effort: float) -> dict[str, Any]:
-    measure.in_fresh_process(measure.check, root, workload)
-    turns: dict[str, list[dict[str, float]]] = {name: [] for name in _CONTENDERS}
-    for _ in range(rounds):
-        for name in _CONTENDERS:
-            turns[name].append(measure.in_fresh_process(measure.turn, name, root, workload, effort))
-    result: dict[str, Any] = {
-        name: {figure: statistics.median(turn[figure] for turn in own) for figure in own[0]}
-        | {"rates": [turn["rate"] for turn in own]}
-        for name, own in turns.items()
-    }
-    ratio = result["framefeed"]["rate"] / result["torch"]["rate"]
-    # Three batches in the making, the one in hand and the one before it.
-    in_flight = (KEPT_BATCHES + 1) * BATCH * workload.window * _FRAME_BYTES
-    bound = workload.cache_size + in_flight + (usable_cores() + 1) * _WORKER_BYTES
-    is_met = ratio >= workload.target and result["framefeed"]["memory"] <= bound
-    return result | {
-        "ratio": ratio,
-        "target": workload.target,
-        "memory_bound": bound,
-        "met": is_met,
-    }
-
-
-def report(name: str, result: dict[str, Any]) -> str:
-    lines = [
-        f"{name}: {result['ratio']:.2f}x torch (target {result['target']}x), memory bound "
-        f"{result['memory_bound'] / _MIB:,.0f} MiB: {'met' if result['met'] else 'MISSED'}"
-    ]
-    for contender in _CONTENDERS:
-        own = result[contender]
-        lines.append(
-            f"  {contender:<10}{own['rate']:7,.0f} windows/s ({min(own['rates']):,.0f} to "
-            f"{max(own['rates']):,.0f}), p99 wait {own['wait_p99'] * 1000:,.0f} ms, "
-            f"memory {own['memory'] / _MIB:,.0f} MiB"
-        )
-    return "\n".join(lines)
+_GPU_NAME = "import torch; print(torch.cuda.get_device_name())"
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
+@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)), metavar="[WORKLOADS]...")
 @click.option(
     "--photos",
     multiple=True,
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A folder of photographs and 16-bit depth maps to crop. Repeatable. Default: textures.",
 )
+@click.option(
+    "--lerobot",
+    type=click.Path(exists=True, dir_okay=False),
+    help="The Python of an environment with LeRobot. Default: this one.",
+)
+@click.option(
+    "--only",
+    multiple=True,
+    type=click.Choice(list(CONTENDERS)),
+    help="Run only this contender. Repeatable.",
+)
+@click.option("--all-modes", is_flag=True, help="Also try the peers' other set-ups.")
 @click.option("--rounds", type=click.IntRange(min=1), default=3, help="Turns per contender.")
+@click.option("--seconds", type=click.FloatRange(min=0), default=4, help="Measured time a turn.")
 @click.option("--smoke", is_flag=True, help="Tiny data and runs, to see that it works at all.")
-@click.option("--json", "output", type=click.Path(path_type=Path), help="Also write the results.")
+@click.option("--gpu-on-cpu", is_flag=True, hidden=True)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="runs/benchmarks",
+    show_default=True,
+    help="The folder for results.json, tables.md and chart.svg.",
+)
 def main(
-    names: tuple[str, ...], photos: tuple[Path, ...], rounds: int, smoke: bool, output: Path | None
+    names: tuple[str, ...],
+    photos: tuple[Path, ...],
+    lerobot: str | None,
+    only: tuple[str, ...],
+    all_modes: bool,
+    rounds: int,
+    seconds: float,
+    smoke: bool,
+    gpu_on_cpu: bool,
+    out: Path,
 ) -> None:
-    """Run the workloads NAMES (by default all) beside torch's DataLoader. Exits 1 on a miss."""
-    root = data.prepare(list(photos), 2 if smoke else SEQUENCES)
-    click.echo(f"{usable_cores()} cores, {'photographs' if photos else 'textures'}, data in {root}")
-    results = {}
-    for name in names or WORKLOADS:
-        workload = replace(WORKLOADS[name], sequences=2, warm_up=1) if smoke else WORKLOADS[name]
-        results[name] = compare(root, workload, rounds, effort=0.02 if smoke else 1)
-        click.echo(report(name, results[name]))
-    if output:
-        output.write_text(json.dumps(results, indent=2))
-    sys.exit(0 if smoke or all(result["met"] for result in results.values()) else 1)
+    """Run the WORKLOADS (by default all) beside the peers. Exits 1 if a goal is missed."""
+    workloads = {name: WORKLOADS[name] for name in names or WORKLOADS}
+    wants_gpu = not gpu_on_cpu and any(workload.needs_gpu for workload in workloads.values())
+    gpu = ask(sys.executable, _GPU_NAME) if wants_gpu else None
+    settings = Settings(
+        photos=list(photos),
+        rounds=rounds,
+        seconds=0 if smoke else seconds,
+        only=only,
+        all_modes=all_modes,
+        lerobot=lerobot or sys.executable,
+        gpu="cpu" if gpu_on_cpu else "cuda" if gpu else None,
+        smoke=smoke,
+    )
+    results: dict[str, Any] = {
+        "machine": {"cores": usable_cores(), "gpu": gpu, "python": platform.python_version()},
+        "pictures": "photographs" if photos else "textures",
+        "rounds": rounds,
+        "seconds": settings.seconds,
+        "smoke": smoke,
+        "workloads": {},
+    }
+    click.echo(f"{usable_cores()} cores, {results['pictures']}; rates are windows a second")
+    out.mkdir(parents=True, exist_ok=True)
+    for name, workload in workloads.items():
+        try:
+            results["workloads"][name] = result = compare(workload, settings)
+        except WrongData as error:
+            raise click.ClickException(f"{name}: {error}") from None
+        click.echo(report.text(name, result))
+        # After each workload, so that a run that is cut short leaves what it has.
+        (out / "results.json").write_text(json.dumps(results, indent=2) + "\n")
+        report.draw(results, out)
+    click.echo(f"results.json, tables.md and chart.svg are in {out}")
+    is_missed = any(result.get("missed") for result in results["workloads"].values())
+    sys.exit(1 if is_missed and not smoke else 0)
 
 
 if __name__ == "__main__":
-    main()
+    main(max_content_width=100)

@@ -11,7 +11,7 @@ import click
 import numpy as np
 from PIL import Image
 
-from benchmarks import data
+from benchmarks.pictures import crop, pictures
 from containers.codecs import fast, image
 
 _LARGEST_SIZE, _LEAST_SPEED, _ROUNDS = 1.1, 3, 9
@@ -29,9 +29,9 @@ def _seconds(decode: Callable[..., object], files: list[bytes], out: np.ndarray)
     return (time.perf_counter() - started) / len(files)
 
 
-def compare(name: str, pictures: list[np.ndarray]) -> bool:
-    crops = [data.crop(picture, phase, 0) for picture in pictures for phase in range(6)]
-    pngs, ours = [_png(crop) for crop in crops], [fast.encode(crop) for crop in crops]
+def compare(name: str, sources: list[np.ndarray]) -> bool:
+    crops = [crop(picture, phase, 0) for picture in sources for phase in range(6)]
+    pngs, ours = list(map(_png, crops)), list(map(fast.encode, crops))
     out = np.empty(crops[0].shape, crops[0].dtype)
     turns = [
         (_seconds(image.decode, pngs, out), _seconds(fast.decode, ours, out))
@@ -53,7 +53,7 @@ def compare(name: str, pictures: list[np.ndarray]) -> bool:
 @click.option("--smoke", is_flag=True, help="Do not judge the figures.")
 def main(photos: tuple[Path, ...], smoke: bool) -> None:
     """Exits 1 if a target is missed."""
-    colours, depths = data.pictures(list(photos))
+    colours, depths = pictures(list(photos))
     met = [compare("colour", [bgr[..., ::-1] for bgr in colours]), compare("depth", depths)]
     sys.exit(0 if all(met) or smoke else 1)
 
