@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dataloader import Dataset
+from dataloader.graph.hashing import digest
 from dataloader.graph.node import Request
 
 
@@ -36,6 +37,7 @@ def test_the_orders_are_those_that_saved_states_refer_to():
         510922636,
     ]
     assert order(5000, 7, 3, 1024, positions=[0, 1, 16, 4999]).tolist() == [2829, 668, 2833, 3692]
+    assert digest(order(5000, 7, 3, 1024)) == "571f21848572"  # the cuts between lanes too
     draws = Dataset.from_indexable(range(2)).map(
         lambda _, rng: rng.bit_generator.seed_seq.entropy, True
     )
