@@ -85,6 +85,7 @@ def compare(workload: Workload, settings: Settings) -> Result:
     turns: dict[str, list[Result]] = {name: [] for name in jobs}
     for _ in range(settings.rounds):
         for name, job in jobs.items():
+            data.warm(job.root)
             turns[name].append(turn.in_process(settings.python(name), task, job))
 
     contenders = {
@@ -123,6 +124,8 @@ def verdict(workload: Workload, measured: dict[str, Result]) -> Result:
         result["against"] = against = max(rivals, key=lambda name: measured[name]["rate"])
         result["ratio"] = ours["rate"] / measured[against]["rate"]
         result["missed"] += ["ratio"] * (result["ratio"] < workload.goal)
+    if "torch:batches" in workload.also and "torch:batches" in measured:
+        result["ratio_to_batch_reader"] = ours["rate"] / measured["torch:batches"]["rate"]
     if workload.floor_goal and "floor" in measured:
         share = ours["rate"] / measured["floor"]["rate"]
         result |= {"floor_share": share, "floor_goal": workload.floor_goal}

@@ -32,7 +32,7 @@ class Roots(NamedTuple):
 
 
 def prepare(workload: Workload, photos: list[Path], lerobot: str, is_tiny: bool) -> Roots:
-    """Where the workload's data lies, now also in the page cache."""
+    """Where the workload's data lies."""
     kind = workload.data
     is_whole = is_tiny or kind == "video"
     sequences = workload.sequences if is_whole else WORKLOADS["frames"].sequences
@@ -49,10 +49,7 @@ def prepare(workload: Workload, photos: list[Path], lerobot: str, is_tiny: bool)
         run_module(sys.executable, "dataloader.cli", "pack", files, root, "--codec", "fast")
 
     files = _once(f"{kind}-{name}", write)
-    roots = Roots(_once(f"packed-{name}", pack) if kind == "png" else files, files)
-    for root in set(roots):
-        _read_through(root)
-    return roots
+    return Roots(_once(f"packed-{name}", pack) if kind == "png" else files, files)
 
 
 def _once(name: str, write: Callable[[Path], None]) -> Path:
@@ -65,11 +62,15 @@ def _once(name: str, write: Callable[[Path], None]) -> Path:
     return root
 
 
-def _read_through(root: Path) -> None:
-    for folder, _, names in os.walk(root):
-        for name in names:
-            with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                while file.read(1 << 16):
+def warm(folder: str | Path) -> None:
+    """Read it into the page cache, from which some systems drop idle files within a minute."""
+    buffer = bytearray(1 << 20)
+    for entry in {entry.inode(): entry for entry in os.scandir(folder)}.values():
+        if entry.is_dir():
+            warm(entry.path)
+        else:
+            with open(entry, "rb", buffering=0) as file:
+                while file.readinto(buffer):
                     pass
 
 

@@ -70,6 +70,8 @@ def markdown(results: Result) -> str:
         if "floor_share" in result:
             cells[-1] += f"; {result['floor_share']:.0%} of the floor"
             goal += f"; {result['floor_goal']:.0%}"
+        if "ratio_to_batch_reader" in result:
+            cells[-1] += f"; {result['ratio_to_batch_reader']:.2f}x a hand-written batch reader"
         if result.get("missed"):
             goal += f" (missed: {', '.join(result['missed'])})"
         summary.append([f"`{name}`", result["what"], *cells, goal])

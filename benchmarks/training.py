@@ -26,7 +26,7 @@ class Block(nn.Module):
         return (self.second(self.first(features).relu_()) + self.skip(features)).relu_()
 
 
-def make_step(device: str) -> Callable[[Any], None]:
+def make_step(device: str) -> Callable[[Any], torch.Tensor]:
     torch.backends.cudnn.benchmark = True
     widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
     net: Any = nn.Sequential(
@@ -43,12 +43,13 @@ def make_step(device: str) -> Callable[[Any], None]:
     # Most CPUs only emulate bf16, too slowly even for a smoke run.
     dtype = torch.float32 if device == "cpu" else torch.bfloat16
 
-    def step(batch: Any) -> None:
+    def step(batch: Any) -> torch.Tensor:
         images = batch["left"].flatten(0, 1).permute(0, 3, 1, 2).to(dtype) / 255
         with torch.autocast(images.device.type, torch.bfloat16, enabled=device != "cpu"):
             loss = nn.functional.mse_loss(net(images).float(), batch["action"].flatten(0, 1))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        return loss.detach()
 
     return step

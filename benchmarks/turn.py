@@ -47,7 +47,8 @@ def start(job: Job) -> dict[str, float]:
     """As a rate of starts a second, so that a higher ratio is better here too."""
     with closing(_open(job)) as batches:
         _consumer(job)(next(batches))
-        return {"rate": 1 / (time.time() - float(sys.argv[-1])), "memory": _memory()}
+        launched = float(sys.argv[-1])  # by the parent's clock, so Python's own start counts
+        return {"rate": 1 / (time.time() - launched), "memory": _memory()}
 
 
 def rate(job: Job) -> dict[str, float]:
@@ -76,7 +77,7 @@ def rate(job: Job) -> dict[str, float]:
 def _run(
     job: Job,
     batches: Iterator[Any],
-    consume: Callable[[Any], None],
+    consume: Callable[[Any], object],
     seconds: float,
     least: int,
     whole: int,
@@ -101,7 +102,7 @@ def _open(job: Job) -> Generator[Any, None, None]:
     return importlib.import_module(f"benchmarks.contenders.{module_of(job.contender)}").batches(job)
 
 
-def _consumer(job: Job) -> Callable[[Any], None]:
+def _consumer(job: Job) -> Callable[[Any], object]:
     if job.workload.trains:
         from benchmarks.training import make_step
 

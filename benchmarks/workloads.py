@@ -90,7 +90,7 @@ WORKLOADS = {
     "clips": _CLIPS,
     "pooled": _POOLED,
     "cached": _CACHED,
-    "packed": Workload("window 1, PNGs packed with the fast codec", 4, _PEERS, data="png"),
+    "packed": Workload("window 1, PNG data packed losslessly", 4, _PEERS, data="png"),
     "state": Workload(
         "numbers only, window 16, batch 256",
         15,

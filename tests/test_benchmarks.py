@@ -14,7 +14,9 @@ from benchmarks import __main__ as command
 from benchmarks import compare, data, report, turn
 from benchmarks.check import WrongData, check, shows
 from benchmarks.clips import Clips
+from benchmarks.contenders import step
 from benchmarks.pictures import crop, pictures
+from benchmarks.training import make_step
 from benchmarks.workloads import FPS, WORKLOADS, Job
 from tests.support import run_script
 
@@ -65,10 +67,15 @@ def test_other_set_ups_deliver_the_data(contender, name):
     assert windows["state"].shape == (2 * job.workload.batch, job.workload.window, 14)
 
 
-@pytest.mark.parametrize(("contender", "name"), [("bus", "gpu-resident"), ("step", "gpu-train")])
-def test_the_gpu_yardsticks_count_whole_rounds_on_the_cpu(contender, name):
-    job = job_of(contender, name)
-    assert turn.rate(replace(job, workload=replace(job.workload, window=1)))["batches"] == 2
+def test_a_turn_counts_whole_rounds():
+    assert turn.rate(replace(job_of("bus", "gpu-resident"), cores=3))["batches"] == 6
+
+
+def test_the_training_step_learns_its_batch():
+    batch = next(step.batches(job_of("step", "gpu-train")))
+    batch["left"] = batch["left"][:, :, ::4, ::4]
+    train = make_step("cpu")
+    assert train(batch) > train(batch)
 
 
 def test_the_ratio_is_to_the_fastest_rival():
