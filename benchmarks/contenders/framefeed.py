@@ -21,7 +21,7 @@ def batches(job: Job) -> Iterator[Any]:
         workload.batch,
         sequences=range(workload.sequences),
         shuffle_buffer_size=workload.pool,
-        cache_size=workload.cache_size,
+        cache_size=0 if workload.device_cache_size else workload.cache_size,
         num_workers=job.cores,
         drop_last=True,
         device=None if workload.times_start else job.device,
