@@ -43,7 +43,7 @@ def test_workers_persist_and_the_next_epoch_is_already_under_way(data, epochs):
     with make(data, 2) as loader:
         assert exact(loader) == epochs[0] != epochs[1]
         pids, [stream] = worker_pids(loader), loader._streams
-        assert stream.jobs[0].step.start == (1, 0)
+        assert [*(o.step for o in stream.outcomes), *stream.jobs[0].steps][0].start == (1, 0)
         assert exact(loader) == epochs[1]
         assert (worker_pids(loader), list(loader._streams)) == (pids, [stream])
     assert not any(map(is_running, pids))
