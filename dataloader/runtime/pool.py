@@ -11,6 +11,7 @@ from dataloader.graph.node import Node
 from dataloader.runtime import heartbeat
 from dataloader.runtime.arena import Arena
 from dataloader.runtime.blame import Blame
+from dataloader.runtime.environment import environment_for
 from dataloader.runtime.failure import WorkerError
 from dataloader.runtime.parcel import Packer
 from dataloader.runtime.process import WorkerProcess
@@ -71,13 +72,17 @@ class WorkerPool:
         graph = packer.pack(arena.view(region))
         self._setups = [Setup(graph, region, arena.allocate(heartbeat.SIZE)) for _ in range(size)]
         self._workers: list[WorkerProcess] = []  # started by the first task
+        self._environment = environment_for(root)
+
+    def _start(self, setup: Setup, is_replacement: bool = False) -> WorkerProcess:
+        return WorkerProcess(self._arena, setup, self._environment, is_replacement)
 
     def submit(self, message: Message) -> None:
         def load(worker: WorkerProcess) -> tuple[bool, int]:
             return worker.is_replacement and not worker.has_started, len(worker.owed)
 
         for setup in self._setups[len(self._workers) :]:
-            self._workers.append(WorkerProcess(self._arena, setup))
+            self._workers.append(self._start(setup))
         min(self._workers, key=load).send(message)
 
     def collect(self, wait: bool) -> Answers:
@@ -151,7 +156,7 @@ class WorkerPool:
             )
         self.restarts += 1
         running = dead.heartbeat.task
-        self._workers[self._workers.index(dead)] = WorkerProcess(self._arena, dead.setup, True)
+        self._workers[self._workers.index(dead)] = self._start(dead.setup, is_replacement=True)
         dead.close()
         for message in dead.owed.values():
             self.submit(
@@ -174,7 +179,7 @@ class WorkerPool:
         if not (activity and len(activity.request) > 1 and (message := stuck.current_message())):
             return doing
         stuck.stop()
-        retry = WorkerProcess(self._arena, stuck.setup)
+        retry = self._start(stuck.setup)
         try:
             retry.send(message._replace(one_by_one=True))
             hangs = retry.hangs(min(self._timeout, _RETRY_PATIENCE), _START_ALLOWANCE)

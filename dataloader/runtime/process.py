@@ -20,20 +20,12 @@ _BOOT = (
     "import sys; numbers, sys.path[:] = map(int, sys.argv[1].split()), sys.argv[2:]; "
     f"del sys.argv[1:]; from {worker.__name__} import main; main(*numbers)"
 )
-_THREAD_LIMITS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "BLOSC")
-_ENVIRONMENT = {f"{library}_NUM_THREADS": "1" for library in _THREAD_LIMITS} | {
-    "OPENCV_FOR_THREADS_NUM": "1",
-    "VECLIB_MAXIMUM_THREADS": "1",
-}
-# Keeps freed arrays in the heap, where the next ones cost no page faults.
-_MALLOC_DEFAULTS = {
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-}
 
 
 class WorkerProcess:
-    def __init__(self, arena: Arena, setup: Setup, is_replacement: bool = False) -> None:
+    def __init__(
+        self, arena: Arena, setup: Setup, environment: dict[str, str], is_replacement: bool = False
+    ) -> None:
         self.setup, self.is_replacement, self.has_started = setup, is_replacement, False
         self.owed: dict[int, Message] = {}  # sent and not yet answered
         self.heartbeat = Heartbeat(arena.view(setup.heartbeat_region))
@@ -58,7 +50,7 @@ class WorkerProcess:
                 [sys.executable, "-u", "-c", _BOOT, numbers, *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=passed,
-                env=_MALLOC_DEFAULTS | os.environ | _ENVIRONMENT,
+                env=environment,
             )
         finally:
             for descriptor in (their_tasks, their_replies, their_lifeline):
