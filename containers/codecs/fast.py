@@ -3,6 +3,8 @@
 The filters subtract neighbours eight bytes at a time, which is what makes undoing them fast.
 """
 
+import sys
+from importlib import import_module
 from typing import Any
 
 import imagecodecs
@@ -14,7 +16,9 @@ _PLANES, _ROWS, _GREEN, _LEFT = 1, 2, 4, 8
 # With this added, a small negative difference does not borrow from the next byte.
 _BIAS = np.uint64(0x8080808080808080)
 _RUNNING_SUM = np.uint64(0x0101010101010101)  # as a factor, adds each byte to all later ones
-_LEVEL = 6
+_LEVEL = 9
+# Matches are slow to decode and gain little on photographs, so they must save this much.
+_WORTH_MATCHES = 0.95
 
 
 def encode(array: np.ndarray) -> bytes:
@@ -24,8 +28,21 @@ def encode(array: np.ndarray) -> bytes:
     else:
         choices = [0, _ROWS, _PLANES, _PLANES | _ROWS, _PLANES | _ROWS | _LEFT]
     filtered = {steps: _filter(pixels, steps) for steps in choices}
-    best = min(choices, key=lambda steps: len(imagecodecs.zstd_encode(filtered[steps], 1)))
-    return SIGNATURE + bytes([best]) + imagecodecs.zstd_encode(filtered[best], _LEVEL)
+    sizes = {steps: len(imagecodecs.zstd_encode(filtered[steps], 1)) for steps in choices}
+    best = min(choices, key=sizes.__getitem__)
+    frame = _huffman_only(filtered[best])
+    if sizes[best] < _WORTH_MATCHES * len(frame):
+        frame = bytes(imagecodecs.zstd_encode(filtered[best], _LEVEL))
+    return SIGNATURE + bytes([best]) + frame
+
+
+def _huffman_only(data: bytes) -> bytes:
+    """A zstd frame with next to no matches, which no level of imagecodecs gives."""
+    zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    named = zstd.CompressionParameter
+    literal_mode = 1002  # ZSTD_c_literalCompressionMode; a long step would turn Huffman off
+    options = {named.strategy: zstd.Strategy.fast, named.target_length: 1024, literal_mode: 1}
+    return zstd.compress(data, options=options)
 
 
 def decode(data: Any, out: np.ndarray) -> None:

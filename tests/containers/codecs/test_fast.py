@@ -38,6 +38,15 @@ def test_an_array_of_another_size_is_refused(other):
         decoded(fast.encode(np.zeros((8, 16), np.uint8)), np.zeros(other, np.uint8))
 
 
+def test_repeats_are_matched_and_noise_is_still_compressed():
+    rng = np.random.default_rng(0)
+    tiled = np.tile(rng.integers(0, 256, (8, 8, 3), np.uint8), (16, 16, 1))
+    noise = rng.integers(0, 16, (128, 128), np.uint8)
+    for array, share in [(tiled, 0.02), (noise, 0.51)]:
+        assert len(data := fast.encode(array)) < share * array.nbytes
+        assert np.array_equal(decoded(data, array), array)
+
+
 def test_photographs_and_depth_take_at_most_a_tenth_more_than_png(specimens):
     files = [*specimens.glob("rgbd-redwood/*/*0.*"), *specimens.glob("rgbd-redwood/other*/*")]
     files += specimens.glob("frames-cutie/images/*/00000.jpg")
