@@ -176,7 +176,7 @@ class Container(MutableMapping[str, Any]):
         """Branches without leaves are dropped, as by `flatten`."""
         items = {}
         for name, value in self._items.items():
-            if not isinstance(value, Container):
+            if type(value) is np.ndarray or not isinstance(value, Container):  # which is slow
                 items[name] = fn(prefix + name, value)
             elif (branch := value._map_named(fn, f"{prefix}{name}/"))._items:
                 items[name] = branch

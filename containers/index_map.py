@@ -60,7 +60,7 @@ class SequenceIndexMap:
 
     def frames(self, positions: Any) -> np.ndarray:
         """The store's number of the frame at each position."""
-        return self._frames(arguments.positions("positions", positions, len(self)))
+        return self._frames(arguments.positions("positions", positions, len(self)).copy())
 
     def locate(self, positions: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each position's sequence, and its stored frame within that sequence."""
@@ -68,7 +68,7 @@ class SequenceIndexMap:
 
     def _frames(self, positions: np.ndarray) -> np.ndarray:
         if len(self._shifts) == 1:
-            return positions + self._shifts[0]
+            return positions + self._shifts[0] if self._shifts[0] else positions
         return positions + self._shifts[self._changes.searchsorted(positions, side="right")]
 
     def _positions(self, frames: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ from containers.errors import add_context
 from containers.schema import field_of
 
 
+@cache
 def torch_bridge() -> ModuleType:
     try:
         importlib.import_module("torch")

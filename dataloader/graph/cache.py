@@ -47,7 +47,7 @@ class Cache(Node):
 
     def redirect(self, request: Request) -> Request:
         """Below a cache there are no epochs, or a hit and a miss could differ."""
-        return request.at(request.positions, np.zeros(len(request), np.int64))
+        return request.at(request.positions, np.broadcast_to(np.int64(0), len(request)))
 
     def worth_keeping(self, keys: tuple[str, ...] | None) -> tuple[str, ...]:
         """Those of `keys` (all for None) that have a fixed size and are costly to read."""

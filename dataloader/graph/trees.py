@@ -19,6 +19,8 @@ def map_leaves(
     fn: Callable[[str, Any], Any], tree: Any, path: str = "", mapping: Callable[..., Any] = dict
 ) -> Any:
     """The same structure with `fn(path, leaf)` in place of each leaf. `mapping` makes its dicts."""
+    if type(tree) in (np.ndarray, _Path):  # spares the usual leaves the slow checks below
+        return fn(path, tree)
 
     def below(name: Any, node: Any) -> Any:
         return map_leaves(fn, node, f"{path}/{name}" if path else str(name), mapping)

@@ -1,7 +1,7 @@
 """Window: frames at fixed offsets from an anchor, within one run of consecutive frames."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,12 @@ from dataloader.graph.node import Located, Node, Request
 from dataloader.graph.reader import Reader
 from dataloader.graph.sampling import Fill, Offsets, Sampling
 from dataloader.graph.trees import arrays_of, map_leaves
+
+
+class _Anchors(NamedTuple):
+    places: np.ndarray  # within their runs
+    starts: np.ndarray  # of those runs, in the child
+    lasts: np.ndarray  # the last place in each
 
 
 class Window(Node):
@@ -49,17 +55,18 @@ class Window(Node):
     def label(self) -> str:
         return f"window({self.sampling})"
 
-    def _frames(self, request: Request, offsets: Offsets) -> tuple[np.ndarray, np.ndarray]:
-        """`[windows, offsets]` positions in the child, held inside the run; and which were not."""
+    def _anchors(self, request: Request) -> _Anchors:
         run, number = self.windows.locate(request.positions)
-        anchors = self.firsts[run] + number * self.sampling.stride
-        starts, lasts = self.runs.edges[run], self.lengths[run] - 1
-        frames = (starts + anchors)[:, None] + np.array(offsets)
+        places = self.firsts[run] + number * self.sampling.stride
+        return _Anchors(places, self.runs.edges[run], self.lengths[run] - 1)
+
+    def _frames(self, anchors: _Anchors, offsets: Offsets) -> tuple[np.ndarray, np.ndarray]:
+        """`[windows, offsets]` positions in the child, held inside the run; and which were not."""
+        places, starts, lasts = anchors
+        frames = (starts + places)[:, None] + np.array(offsets)
         is_pad = np.zeros(frames.shape, bool)
         # Few windows reach past their run, so only those are looked at frame by frame.
-        if (
-            cut := np.flatnonzero((anchors < -min(offsets)) | (anchors > lasts - max(offsets)))
-        ).size:
+        if (cut := np.flatnonzero((places < -min(offsets)) | (places > lasts - max(offsets)))).size:
             inside = frames[cut].clip(starts[cut, None], (starts + lasts)[cut, None])
             is_pad[cut], frames[cut] = inside != frames[cut], inside
         return frames, is_pad
@@ -67,7 +74,7 @@ class Window(Node):
     def _part(
         self, request: Request, offsets: Offsets, group: tuple[str, ...] | None
     ) -> tuple[Request, np.ndarray]:
-        positions, is_pad = self._frames(request, offsets)
+        positions, is_pad = self._frames(self._anchors(request), offsets)
         return request.expand(positions.ravel(), len(offsets), group), is_pad
 
     def locate(self, request: Request) -> Located:
@@ -79,12 +86,13 @@ class Window(Node):
             located.append((self.child, part[~is_pad.ravel()] if has_fillers else part))
         return located
 
-    def _anchors(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
-        return self.child.origin(self._frames(request, (0,))[0].ravel())
+    def _origins(self, anchors: _Anchors) -> tuple[np.ndarray, np.ndarray]:
+        return self.child.origin(self._frames(anchors, (0,))[0].ravel())
 
     def fill(self, request: Request, out: Arrays, reader: Reader) -> None:
+        anchors = self._anchors(request)
         for (offsets, has_fillers), group in self.groups.items():
-            frames, is_pad = self._frames(request, offsets)
+            frames, is_pad = self._frames(anchors, offsets)
             cells = _cells(request.rows, len(offsets))
             part = Request(frames.ravel(), request.epochs.repeat(len(offsets)), cells, group)
             by_frame = {key: _merge_first_axes(out[key]) for key in group}
@@ -96,7 +104,7 @@ class Window(Node):
                 reader.fill(self.child, part, by_frame)
             for mask_key in {self._mask_key(key) for key in group}:
                 out[mask_key][request.rows] = is_pad
-        sequence, frame = self._anchors(request)
+        sequence, frame = self._origins(anchors)
         out[f"{INFO}/sequence"][request.rows], out[f"{INFO}/frame"][request.rows] = sequence, frame
 
     def items(self, request: Request, reader: Reader) -> list[Any]:
@@ -104,7 +112,9 @@ class Window(Node):
         distinct, inverse = part.distinct()
         frames = reader.items(self.child, distinct)
         windows = []
-        for at, (sequence, frame) in enumerate(zip(*self._anchors(request), strict=True)):
+        for at, (sequence, frame) in enumerate(
+            zip(*self._origins(self._anchors(request)), strict=True)
+        ):
             own = slice(at * len(self.union), (at + 1) * len(self.union))
             window = reader.stack(self.child, part[own], [frames[i] for i in inverse[own]])
             if self.is_by_key and not isinstance(window, Container):
