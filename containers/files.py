@@ -1,11 +1,17 @@
 """Whole files, locks between processes, and the cache folder."""
 
+import itertools
 import os
 import sys
 import uuid
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_BURST = 16
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -21,6 +27,16 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
         raise
     finally:
         os.close(file)
+
+
+def in_bursts(reads: Iterable[T]) -> Iterator[T]:
+    """The same items, fetched several at a time.
+
+    A decoder pushes the reading code out of the processor's caches, so taking turns is slower.
+    """
+    reads = iter(reads)
+    while burst := list(itertools.islice(reads, _BURST)):
+        yield from burst
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The images and array files that containers name, or that lie in frame folders."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from containers import arguments
 from containers.codecs import array_file, depth, image
 from containers.errors import DataError, MissingFileError, add_context, is_from_pillow, mark_damaged
-from containers.files import read_bytes
+from containers.files import in_bursts, read_bytes
 from containers.formats import plugins
 from containers.imaging import kinds
 from containers.schema import Arrays, Field
@@ -81,22 +81,21 @@ class References:
             return {chain: a[0, ...] if a.shape[:1] == (1,) else a for chain, a in arrays.items()}
         return arrays
 
-    def plain_images(self, key: str, field: Field) -> Callable[[str, np.ndarray], bool]:
-        """A short way for the usual file: whether it could be decoded into `out` as it is."""
+    def plain_images(self, key: str, field: Field, names: list[str]) -> Iterator[bytes | None]:
+        """Each file, if `image.decode_into` is all that it needs. For None, `decode` is the way."""
         is_plain = kinds.fits_png(field) and field.shape[2:] != (1,)
         is_plain &= not (self.changes_pixels or key in self.by_key)
         suffixes, others = image.SUFFIXES if is_plain else (), tuple(self.by_suffix)
 
-        def decode(name: str, out: np.ndarray) -> bool:
+        def read(name: str) -> bytes | None:
             if not (lower := name.lower()).endswith(suffixes) or lower.endswith(others):
-                return False
+                return None
             try:
-                image.decode_into(read_bytes(self._join(name)), out)
-            except Exception:  # the long way meets it again, and explains it
-                return False
-            return True
+                return read_bytes(self._join(name))
+            except (OSError, ValueError):
+                return None
 
-        return decode
+        return in_bursts(map(read, names))
 
     def image_file(self, key: str, name: str, field: Field) -> bytes | None:
         """The file, if decoding it is all that reading does."""

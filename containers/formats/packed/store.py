@@ -11,6 +11,7 @@ import numpy as np
 from containers import arguments
 from containers.codecs import fast
 from containers.errors import ChecksumError, DataError
+from containers.files import in_bursts
 from containers.formats import manifest
 from containers.formats.packed import layout, records
 from containers.formats.packed.files import Files, LocalFiles
@@ -108,7 +109,7 @@ class PackedStore(RowStore):
         for key in out:
             unread = ~self._kept[key].is_filled[frames] if key in self._kept else slice(None)
             needs += self._needs(key, frames[unread], rows[unread])
-        for need, record in zip(needs, self._records(needs), strict=True):
+        for need, record in zip(needs, in_bursts(self._records(needs)), strict=True):
             try:
                 self._decode(need, record, out[need.key])
             except MemoryError:

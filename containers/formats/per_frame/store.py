@@ -213,10 +213,11 @@ class PerFrameStore(FormatStore):
         stored = self._file_leaves[key].stored
         within = target.shape[1 : target.ndim - len(stored.shape)]
         cells: Iterator[Any] = itertools.product(rows.tolist(), *map(range, within), [...])
+        listed = names.ravel().tolist()
         is_image = key == column and key not in self._converted
-        plainly = self._references.plain_images(column, stored)
-        for cell, name in zip(cells, names.ravel().tolist(), strict=True):
-            if not (is_image and plainly(name, target[cell])):
+        files = self._references.plain_images(column, stored, listed if is_image else [])
+        for cell, name, data in itertools.zip_longest(cells, listed, files):
+            if not (data and _decodes_into(data, target[cell])):
                 self._decode(column, name, {key: array[cell] for key, array in out.items()})
 
     def _decode(self, column: str, name: str, targets: Arrays) -> None:
@@ -297,6 +298,14 @@ class PerFrameStore(FormatStore):
 
     def __repr__(self) -> str:
         return f"containers at {self._table.folder}"
+
+
+def _decodes_into(data: bytes, out: np.ndarray) -> bool:
+    try:
+        image.decode_into(data, out)
+    except Exception:  # the long way meets it again, and explains it
+        return False
+    return True
 
 
 def _plain_copy(error: Exception) -> Exception:
