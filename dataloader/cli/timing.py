@@ -1,6 +1,7 @@
 """Run a loader behind a progress bar, and report how fast it was."""
 
 import itertools
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -44,7 +45,8 @@ def measure(
 def _during(batches: Iterator[Container], seconds: float, label: str) -> Iterator[Container]:
     started, elapsed = time.perf_counter(), 0.0
     shape = "{desc} {percentage:3.0f}%|{bar}|"
-    with tqdm(desc=label, total=seconds, bar_format=shape, leave=False) as bar:
+    pause = 0.1 if sys.stderr.isatty() else seconds  # a log keeps every redraw
+    with tqdm(desc=label, total=seconds, bar_format=shape, leave=False, mininterval=pause) as bar:
         while elapsed < seconds:
             yield next(batches)
             elapsed = time.perf_counter() - started
