@@ -1,5 +1,6 @@
 """The graph below SeqDataLoader's transform, for one source or for a mixture."""
 
+import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
@@ -69,9 +70,8 @@ class Recipe:
         ordered = []
         for number, (frames, shape, count) in enumerate(zip(parts, shapes, counts, strict=True)):
             seed, share = int(mix(self.seed, number, -7)[0] >> 33), count / sum(counts)
-            windows = self._windows(
-                self._cached(frames, int(cache_size * share), parts), shape, seed
-            )
+            size = math.ceil(cache_size * share)
+            windows = self._windows(self._cached(frames, size, parts), shape, seed)
             ordered.append(self._ordered(windows, self.pool and int(self.pool * share) + 1, seed))
         mixed = Dataset.mix(*ordered, probabilities=counts, length=sum(counts), seed=self.seed)
         return mixed, facts_of(mixed._node)
@@ -86,7 +86,7 @@ class Recipe:
     def _cached(self, frames: StoreSource, size: int | None, sources: list[StoreSource]) -> Cache:
         if not self.caches_on_device:
             return Cache(frames, size)
-        return Cache(frames, size or 1, worth_a_device([source.store for source in sources]))
+        return Cache(frames, size, worth_a_device([source.store for source in sources]))
 
     def _windows(self, cache: Cache, shape: dict[str, Any], seed: int) -> Dataset:
         windows, frames = Dataset(cache).window(**shape), cache.child

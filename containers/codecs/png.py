@@ -2,6 +2,7 @@
 
 import logging
 import struct
+import zlib
 from contextlib import suppress
 from typing import cast
 
@@ -63,10 +64,14 @@ def _inflated(chunks: Chunks, out: np.ndarray) -> np.ndarray | None:
     if any(part[4:8] != b"IDAT" for part in parts) or not all(map(_is_sound, chunks)):
         return None
     rows = np.empty((len(out), 1 + out[0].nbytes), np.uint8)
+    stream = b"".join(part[8:-4] for part in parts)
     with suppress(imagecodecs.DeflateError):
-        stream = b"".join(part[8:-4] for part in parts)
         if stream and len(imagecodecs.deflate_decode(stream, out=rows.ravel().data)) == rows.size:
             return rows
+    try:  # of a bad checksum libpng only warns. Surplus data, which it ignores too, does no harm
+        zlib.decompressobj().decompress(stream, 2 * rows.size + (1 << 16))
+    except zlib.error as error:
+        raise ValueError(f"the PNG's pixel data is damaged ({error})") from None
     return None
 
 

@@ -30,9 +30,9 @@ class Cache(Node):
         for node in child.walk():
             if isinstance(node, Cache):
                 raise ValueError("a path through the graph can have one cache; remove the other")
-            if isinstance(node, Window | Shuffle | Batch) or (
-                isinstance(node, Map) and node.random
-            ):
+            is_random = isinstance(node, Map) and node.random
+            reorders = node.varies and not any(below.varies for below in node.children)
+            if is_random or reorders or isinstance(node, Window | Shuffle | Batch):
                 raise ValueError(
                     f"cache cannot follow {node.label()}: it keeps frames that are the same in "
                     f"every epoch. Put cache before {node.name}"

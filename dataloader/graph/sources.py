@@ -51,7 +51,9 @@ class StoreSource(Node):
     def fill(self, request: Request, out: Arrays, reader: Reader) -> None:
         frames = self.index._frames(request.positions)
         if plain := {key: out[key] for key in out if key in self.store.in_memory}:
-            self._read(request, frames, plain, reader)
+            step = reader.frames_per_read or max(len(frames), 1)
+            for at in range(0, len(frames), step):
+                self._read(request[at : at + step], frames[at : at + step], plain, reader)
         if not (decoded := {key: out[key] for key in out if key not in plain}):
             return
         # Each frame is decoded once, into the first row that wants it.

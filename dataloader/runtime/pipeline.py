@@ -146,7 +146,9 @@ class Pipeline:
     def _next_job(self, stream: Stream) -> Job:
         step, count = next(stream.steps), stream.bundle
         if forecast := self.cache.look_ahead(step, stream.forecast):
-            stream.forecast, count = forecast, min(count, forecast.steps_from(step))
+            stream.forecast = forecast
+            if count > 1:  # fills are heavy, and on the way to a device they take memory
+                count = max(self.cache.steps_held(step, count, forecast), 1)
         steps = [step, *itertools.islice(stream.steps, count - 1)]
         request = joined(steps)
         claims = self.cache.claim(step, len(request), forecast) if forecast else []

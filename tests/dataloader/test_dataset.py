@@ -162,6 +162,7 @@ def test_an_endless_dataset_resumes_anywhere(workers):
         (lambda d: d.window(2).cache(), "Put cache before window"),
         (lambda d: d.batch(2).cache(), "Put cache before batch"),
         (lambda d: d.map(lambda x, rng: x, True).cache(), "Put cache before map"),
+        (lambda d: Dataset.mix(d, d).cache(), "Put cache before mix"),
         (lambda d: d.cache().cache(), "one cache"),
         (lambda d: d.shuffle().window(2), "put window before shuffle"),
         (lambda d: d.shard(0, 2).window(2), "put window before shard"),

@@ -40,6 +40,12 @@ class Forecast:
     def steps_from(self, step: Step) -> int:
         return len(self.numbers) - self.numbers[step.start]
 
+    def reads(self, name: ShelfName, step: Step, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The frames that `count` steps from this one on read, and where each step's end."""
+        first = self.numbers[step.start]
+        edges = self._readers[name].searchsorted(self._items[first : first + count + 1])
+        return self.uses[name].frames[edges[0] : edges[-1]], edges[1:] - edges[0]
+
     def edges(self, name: ShelfName, step: Step, items: int) -> np.ndarray:
         """The first read of each of `items` from the step on, and the read after them."""
         first = self._items[self.numbers[step.start]]

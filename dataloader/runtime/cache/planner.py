@@ -16,6 +16,7 @@ from dataloader.runtime.arena import Arena, table_size
 from dataloader.runtime.budget import size_text
 from dataloader.runtime.cache.forecast import Forecast, ShelfName, reads_by_shelf
 from dataloader.runtime.cache.plan import (
+    EMPTY,
     FAILED,
     FILLING,
     SOUND,
@@ -175,6 +176,15 @@ class CachePlanner:
         )
         steps = max(min(rows * _HORIZON_PER_ROW / per_step, _MOST_STEPS), _FEWEST_STEPS)
         return max(int(min(steps, _MOST_READS / per_step)), 2)
+
+    def steps_held(self, step: Step, most: int, forecast: Forecast) -> int:
+        """With `holds_all`: how many steps from this one on have nothing to fill."""
+        most = min(most, forecast.steps_from(step))
+        for name, (_, plan) in self._shelves.items():
+            frames, ends = forecast.reads(name, step, most)
+            if (new := np.flatnonzero(plan.states[frames] == EMPTY)).size:
+                most = int(ends.searchsorted(new[0], side="right"))
+        return most
 
     def claim(self, step: Step, items: int, forecast: Forecast) -> list[Claim]:
         """For `items` from the step on."""

@@ -42,3 +42,15 @@ def test_too_few_rows_under_good_checksums_are_refused(cut):
     rows = png._chunk(b"IDAT", zlib.compress((b"\1abcde" * 4)[:-cut]))
     with pytest.raises(RuntimeError):
         image.decode(b"".join([png.SIGNATURE, header, rows, end]))
+
+
+def test_a_bad_stream_under_good_checksums_is_refused_but_surplus_rows_are_not():
+    header, _, end = png.essential_chunks(imagecodecs.png_encode(picture((4, 5), np.uint8)))
+
+    def decoded(stream):
+        return image.decode(b"".join([png.SIGNATURE, header, png._chunk(b"IDAT", stream), end]))
+
+    stream = zlib.compress(b"\0abcde" * 5, level=0)
+    assert decoded(stream).tobytes() == b"abcde" * 4
+    with pytest.raises(ValueError, match="damaged"):
+        decoded(stream.replace(b"c", b"x", 1))

@@ -93,6 +93,19 @@ def test_a_mixture_with_a_missing_key_and_one_source_in_memory():
     assert epochs(mixture, 4, 2, device_cache_size="1MiB") == epochs(mixture, 4, 2)
 
 
+def test_a_source_without_weight_needs_no_room():
+    mixture = Mixture([CodedStore(), CodedStore([7])], probabilities=[1, 0])
+    assert epochs(mixture, 4, 2, device_cache_size="1MiB") == epochs(mixture, 4, 2)
+
+
+def test_only_steps_with_nothing_to_upload_are_bundled(uploaded):
+    store = MemoryStore({"rgb": np.ones((600, 32, 32, 3), np.uint8)})
+    with SeqDataLoader(store, 4, device="cpu", device_cache_size="8MiB", num_workers=0) as loader:
+        assert len([*loader]) == 150 and set(uploaded) == {4}
+        [stream] = loader._streams
+        assert max(len(stream.outcomes) for _ in loader) > 16
+
+
 def test_a_batch_may_be_changed_and_trained_on():
     options = {"device": "cpu", "device_cache_size": "1MiB", "num_workers": 0}
     with SeqDataLoader(CodedStore(), 4, 2, **options) as loader:

@@ -7,8 +7,10 @@ import signal
 import sys
 import time
 
+import numpy as np
 import pytest
 
+from containers.formats.memory import MemoryStore
 from dataloader import SeqDataLoader, WorkerError
 from tests.support import (
     CodedStore,
@@ -81,6 +83,18 @@ def test_a_sample_that_kills_three_workers_is_named(tmp_path, stage, die, cause)
     with pytest.raises(WorkerError, match=f"died of {cause}.*stage {stage}.*sequence 2, frame 5,"):
         list(loader)
     assert len(os.listdir(tmp_path)) == 3 and loader._pipeline is None
+
+
+@pytest.mark.filterwarnings("ignore:a loader worker")
+def test_a_crash_in_reading_a_column_is_pinned_on_its_frame():
+    class Crashing(MemoryStore):
+        def read_into(self, frames, out):
+            if 240 in frames:
+                os._exit(1)
+            super().read_into(frames, out)
+
+    with pytest.raises(WorkerError, match="sequence 0, frame 240"):
+        list(SeqDataLoader(Crashing({"x": np.arange(400)}), 4, shuffle=False, num_workers=1))
 
 
 @pytest.mark.filterwarnings("ignore:a loader worker")
