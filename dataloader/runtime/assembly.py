@@ -24,7 +24,7 @@ Pieces = list[tuple[slice, Any]]  # the content of each task, by its rows
 
 
 # Light steps are bundled, to share the cost of a job: at most this many, and of this size.
-_MOST_STEPS, _BUNDLE_BYTES = 64, 4 << 20
+_MOST_STEPS, _BUNDLE_BYTES = 64, 16 << 20
 
 
 class Stacking:

@@ -83,4 +83,5 @@ class Stream:
         self.jobs: deque[Job] = deque()
         self.outcomes: deque[Outcome] = deque()
         self.forecast: Forecast | None = None
+        self.is_new = True  # until its first job is sent
         self.bundle = 1  # steps in the next job

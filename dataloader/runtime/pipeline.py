@@ -112,7 +112,14 @@ class Pipeline:
 
     def advance(self, stream: Stream) -> None:
         """Send all the tasks that can be sent now."""
-        while len(stream.jobs) < self._reach:
+        if stream.is_new:  # a later step's fill, once begun, would hold up the first batch
+            self._advance(stream, 1)
+            stream.is_new = not stream.jobs[0].is_sent
+        if not stream.is_new:
+            self._advance(stream, self._reach)
+
+    def _advance(self, stream: Stream, reach: int) -> None:
+        while len(stream.jobs) < reach:
             stream.jobs.append(job := self._next_job(stream))
             for claim in job.claims:
                 self._send_fills(job, claim)
