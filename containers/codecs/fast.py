@@ -18,7 +18,7 @@ _BIAS = np.uint64(0x8080808080808080)
 _RUNNING_SUM = np.uint64(0x0101010101010101)  # as a factor, adds each byte to all later ones
 _LEVEL = 9
 # Matches are slow to decode and gain little on photographs, so they must save this much.
-_WORTH_MATCHES = 0.95
+_WORTH_MATCHES = 0.9
 
 
 def encode(array: np.ndarray) -> bytes:
