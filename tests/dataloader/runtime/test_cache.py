@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from containers import Field
 from dataloader import SeqDataLoader
 from dataloader.runtime.cache.plan import SOUND, RowPlan, Uses
+from dataloader.runtime.pool import WorkerPool
 from tests.support import CodedStore
 
 ROW = 16 * 16 + 160  # a frame, and the parent's record of it
@@ -108,3 +109,16 @@ def test_a_damaged_frame_does_not_cost_the_others_their_rows():
         reads.clear()
         list(loader)
     assert len(set(reads)) <= 2  # that frame, and its substitute
+
+
+def test_no_later_fill_is_sent_before_the_first_batch_is(monkeypatch):
+    kinds, submit = [], WorkerPool.submit
+
+    def noting(pool, message):
+        kinds.append(type(message.task).__name__)
+        submit(pool, message)
+
+    monkeypatch.setattr(WorkerPool, "submit", noting)
+    with SeqDataLoader(CodedStore([200]), 4, num_workers=1) as loader:
+        next(iter(loader))
+    assert kinds[:3] == ["Fill", "Assemble", "Fill"]
