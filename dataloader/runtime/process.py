@@ -17,7 +17,8 @@ from dataloader.runtime.worker import Message, Setup
 
 # A fresh interpreter: nothing is inherited from CUDA, HDF5 or OpenCV, and no script runs twice.
 _BOOT = (
-    "import sys; numbers, sys.path[:] = map(int, sys.argv[1].split()), sys.argv[2:]; "
+    "import gc, sys; gc.disable(); "
+    "numbers, sys.path[:] = map(int, sys.argv[1].split()), sys.argv[2:]; "
     f"del sys.argv[1:]; from {worker.__name__} import main; main(*numbers)"
 )
 

@@ -1,6 +1,7 @@
 """A worker process: takes tasks from its index queue, most urgent first, and answers each."""
 
 import faulthandler
+import gc
 import heapq
 import os
 import select
@@ -37,6 +38,8 @@ class Message(NamedTuple):
 
 
 def main(parent: int, tasks: int, replies: int, arena: int, lifeline: int, stack: int) -> None:
+    gc.freeze()  # imports made no garbage, so the collector was off for them
+    gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     faulthandler.enable(stack, all_threads=False)

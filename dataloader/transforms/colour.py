@@ -1,5 +1,7 @@
 """Transforms of values and of layout."""
 
+from __future__ import annotations  # or np.random would be imported by every worker
+
 from collections.abc import Iterable
 from typing import Any
 

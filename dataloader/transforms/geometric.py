@@ -1,5 +1,7 @@
 """Transforms that move pixels. Colour, depth, masks and intrinsics move together."""
 
+from __future__ import annotations  # or np.random would be imported by every worker
+
 from collections.abc import Iterable, Mapping
 from typing import Any
 

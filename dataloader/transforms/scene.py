@@ -1,5 +1,7 @@
 """Scene: a frame, a window or a batch, seen alike as leaves of `[B, T, ...]`."""
 
+from __future__ import annotations  # or np.random would be imported by every worker
+
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple

@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from containers.index_map import Spans, limit_lengths
 _NUMBER = re.compile(r"([0-9]+)")
 _FRAME_NAME = re.compile(r"(?![.~#]).*[0-9].*\.json", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"%\d*d|\{\w*(?::\w*)?\}")
+
+_Numbers = Sequence[Sequence[str]]  # of each name
 
 
 class Listing(NamedTuple):
@@ -95,13 +98,13 @@ def _finished_entries(folder: Path, root: Path) -> tuple[list[str], manifest.Man
     return entries, after, before.sequences
 
 
-def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], list[list[str]]]:
+def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numbers]:
     """The last two numbers of each name. All that surrounds them must be alike."""
     names, numbers, examples = [], [], {}
     for name in entries:
         if name[-5:].lower() == ".json" and len(parts := _NUMBER.split(name[:-5])) > 1:
             names.append(name)
-            numbers.append(parts[-4::2] if len(parts) > 3 else parts[1:2])
+            numbers.append((parts[-4], parts[-2]) if len(parts) > 3 else (parts[1],))
             examples[(*parts[:-4], *parts[-3::2])] = name
     if len(examples) > 1:
         first, second = sorted(examples.values())[:2]
@@ -123,7 +126,7 @@ def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], list[
     return names, numbers
 
 
-def _number_by_template(template: str, entries: list[str]) -> tuple[list[str], list[list[str]]]:
+def _number_by_template(template: str, entries: list[str]) -> tuple[list[str], _Numbers]:
     holes = _PLACEHOLDER.findall(template) if isinstance(template, str) else []
     if len(holes) not in (1, 2):
         raise ValueError(
@@ -140,7 +143,7 @@ def _number_by_template(template: str, entries: list[str]) -> tuple[list[str], l
     return [m.string for m in matches], [list(m.groups()[::direction]) for m in matches]
 
 
-def _sequence_and_frame(folder: Path, numbers: list[list[str]]) -> tuple[np.ndarray, np.ndarray]:
+def _sequence_and_frame(folder: Path, numbers: _Numbers) -> tuple[np.ndarray, np.ndarray]:
     """Names with one number are the frames of a single sequence."""
     try:
         frame = np.array([int(each[-1]) for each in numbers], np.int64)
