@@ -72,17 +72,18 @@ class Window(Node):
         return frames, is_pad
 
     def _part(
-        self, request: Request, offsets: Offsets, group: tuple[str, ...] | None
+        self, request: Request, anchors: _Anchors, offsets: Offsets, group: tuple[str, ...] | None
     ) -> tuple[Request, np.ndarray]:
-        positions, is_pad = self._frames(self._anchors(request), offsets)
+        positions, is_pad = self._frames(anchors, offsets)
         return request.expand(positions.ravel(), len(offsets), group), is_pad
 
     def locate(self, request: Request) -> Located:
+        anchors = self._anchors(request)
         if self.schema is None:
-            return [(self.child, self._part(request, self.union, None)[0])]
+            return [(self.child, self._part(request, anchors, self.union, None)[0])]
         located: Located = []
         for (offsets, has_fillers), group in self.groups.items():
-            part, is_pad = self._part(request, offsets, group)
+            part, is_pad = self._part(request, anchors, offsets, group)
             located.append((self.child, part[~is_pad.ravel()] if has_fillers else part))
         return located
 
@@ -108,13 +109,12 @@ class Window(Node):
         out[f"{INFO}/sequence"][request.rows], out[f"{INFO}/frame"][request.rows] = sequence, frame
 
     def items(self, request: Request, reader: Reader) -> list[Any]:
-        part, is_pad = self._part(request, self.union, None)
+        anchors = self._anchors(request)
+        part, is_pad = self._part(request, anchors, self.union, None)
         distinct, inverse = part.distinct()
         frames = reader.items(self.child, distinct)
         windows = []
-        for at, (sequence, frame) in enumerate(
-            zip(*self._origins(self._anchors(request)), strict=True)
-        ):
+        for at, (sequence, frame) in enumerate(zip(*self._origins(anchors), strict=True)):
             own = slice(at * len(self.union), (at + 1) * len(self.union))
             window = reader.stack(self.child, part[own], [frames[i] for i in inverse[own]])
             if self.is_by_key and not isinstance(window, Container):
@@ -145,7 +145,7 @@ class Window(Node):
         return None if self.is_by_key else len(self.sampling.offsets)
 
     def describe(self, request: Request) -> str:
-        return self.child.describe(self._part(request, self.union, None)[0])
+        return self.child.describe(self._part(request, self._anchors(request), self.union, None)[0])
 
 
 class OnePerSequence(Node):

@@ -38,7 +38,7 @@ class Message(NamedTuple):
 
 
 def main(parent: int, tasks: int, replies: int, arena: int, lifeline: int, stack: int) -> None:
-    gc.freeze()  # imports made no garbage, so the collector was off for them
+    gc.freeze()  # the collector was off for the imports, whose objects last anyway
     gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])

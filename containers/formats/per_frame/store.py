@@ -215,8 +215,9 @@ class PerFrameStore(FormatStore):
         cells: Iterator[Any] = itertools.product(rows.tolist(), *map(range, within), [...])
         listed = names.ravel().tolist()
         is_image = key == column and key not in self._converted
-        files = self._references.plain_images(column, stored, listed if is_image else [])
-        for cell, name, data in itertools.zip_longest(cells, listed, files):
+        plain = self._references.plain_images
+        files = plain(column, stored, listed) if is_image else [None] * len(listed)
+        for cell, name, data in zip(cells, listed, files, strict=True):
             if not (data and _decodes_into(data, target[cell])):
                 self._decode(column, name, {key: array[cell] for key, array in out.items()})
 
