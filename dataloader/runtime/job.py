@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from containers.keys import INFO
 from dataloader.graph.node import Request
 from dataloader.runtime.assembly import Assembly, Pieces
 from dataloader.runtime.cache.forecast import Forecast
 from dataloader.runtime.cache.planner import Claim
+from dataloader.runtime.delivery import Delivery
 from dataloader.runtime.schedule import Position, Schedule, Step
 from dataloader.runtime.slots import Lease
+
+IS_REPEAT, IS_SUBSTITUTE = f"{INFO}/is_repeat", f"{INFO}/is_substitute"
 
 
 @dataclass(eq=False)
@@ -42,13 +46,22 @@ class Job:
     def is_done(self) -> bool:
         return self.is_sent and not self.owed
 
-    def outcomes(self) -> list["Outcome"]:
+    def outcomes(self, delivery: Delivery) -> list["Outcome"]:
         """Of a job that has succeeded. The last one takes over the claims."""
         assert self.lease is not None
         spans = [slice(*pair) for pair in itertools.pairwise(self.edges)]
-        results = self.assembly.results(self.lease, self.pieces, spans)
+        repeats = [
+            row
+            for step, span in zip(self.steps, spans, strict=True)
+            for row in range(span.stop - step.repeats, span.stop)
+        ]
+        self.assembly.flag(self.lease, {IS_REPEAT: repeats, IS_SUBSTITUTE: [*self.substituted]})
+        if len(spans) > 1:
+            delivery = delivery.for_bundle(self.lease.region.size // self.assembly.most_steps)
+        with delivery.cutting(self.lease) as cut:
+            results = self.assembly.results(self.lease, self.pieces, spans, cut)
         outcomes = [
-            Outcome(step, self.assembly, result, self.lease, hits)
+            Outcome(step, self.assembly, delivery, result, self.lease, hits)
             for step, result, hits in zip(
                 self.steps, results, self.hits or [0] * len(spans), strict=True
             )
@@ -66,6 +79,7 @@ class Outcome:
 
     step: Step
     assembly: Assembly
+    delivery: Delivery
     result: Any = None
     lease: Lease | None = None
     hits: int = 0
@@ -80,9 +94,14 @@ class Stream:
 
     def __init__(self, schedule: Schedule, start: Position) -> None:
         self.position = start
-        self.steps: Iterator[Step] = schedule.steps(start)
+        self.steps = schedule.steps(start)
         self.jobs: deque[Job] = deque()
         self.outcomes: deque[Outcome] = deque()
         self.forecast: Forecast | None = None
         self.is_new = True  # until its first job is sent
         self.bundle = 1  # steps in the next job
+
+    def coming(self) -> Iterator[Step]:
+        """The steps, without using them up."""
+        self.steps, ahead = itertools.tee(self.steps)
+        return ahead

@@ -37,6 +37,10 @@ class Forecast:
             self._readers[name] = readers[order]
             self.uses[name] = Uses(np.concatenate([p.positions for p in reads[name]])[order])
 
+    @property
+    def reads_per_item(self) -> float:
+        return sum(map(len, self._readers.values())) / int(self._items[-1])
+
     def steps_from(self, step: Step) -> int:
         return len(self.numbers) - self.numbers[step.start]
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -156,19 +156,19 @@ class CachePlanner:
     def holds_all(self) -> bool:
         return all(isinstance(plan, WholePlan) for _, plan in self._shelves.values())
 
-    def look_ahead(self, step: Step, forecast: Forecast | None) -> Forecast | None:
-        """A forecast that sees far enough beyond `step`: the given one, or a new one."""
+    def look_ahead(self, steps: Iterator[Step], forecast: Forecast | None) -> Forecast | None:
+        """A forecast that sees far enough into `steps`: the given one, or a new one."""
         if not self._shelves:
             return None
+        step = next(steps)
         if forecast and forecast.numbers.get(step.start, math.inf) <= len(forecast.numbers) // 2:
             return forecast
-        steps = itertools.islice(self._schedule.steps(step.start), self._horizon(step))
-        return Forecast(self._schedule.node, list(steps), self._shelves)
+        node = self._schedule.node
+        horizon = self._horizon(forecast or Forecast(node, [step], self._shelves))
+        return Forecast(node, [step, *itertools.islice(steps, horizon - 1)], self._shelves)
 
-    def _horizon(self, step: Step) -> int:
-        reads = reads_by_shelf(self._schedule.node, step.request)
-        per_item = sum(len(part) for parts in reads.values() for part in parts) / len(step.request)
-        per_step = max(per_item, 1) * (self._schedule.batch_size or 1)
+    def _horizon(self, sample: Forecast) -> int:
+        per_step = max(sample.reads_per_item, 1) * (self._schedule.batch_size or 1)
         # A shelf with a row for every frame has nothing to decide.
         rows = sum(
             s.row_count for (n, _), (s, _) in self._shelves.items() if s.row_count != n.length

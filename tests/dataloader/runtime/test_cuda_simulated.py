@@ -2,30 +2,25 @@
 
 import ctypes
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from dataloader import SeqDataLoader
-from dataloader.runtime import cuda
+from dataloader.runtime.cuda import delivery
 from tests.support import CodedStore, exact
 
 
 class LateStream:
     def __init__(self):
-        self.queued, self.done, self.locked = [], 0, set()
-
-    def copy(self, leaf, device, non_blocking=False):
-        # Like a DMA engine, it knows the address, and keeps no view alive.
-        target = torch.zeros_like(leaf)
-        self.queued.append((target, leaf.data_ptr()))
-        return target
+        self.queued, self.done = [], 0
 
     def run_to(self, count):
-        for target, address in self.queued[self.done : count]:
-            ctypes.memmove(target.data_ptr(), address, target.nbytes)
-        self.done = max(self.done, count)
+        while self.done < count:
+            self.done += 1
+            self.queued[self.done - 1]()
 
     def record_event(self):
         count = len(self.queued)
@@ -33,42 +28,64 @@ class LateStream:
             query=lambda: self.done >= count, synchronize=lambda: self.run_to(count)
         )
 
+    def wait_event(self, event):
+        self.queued.append(event.synchronize)
+
+    def wait_stream(self, other):
+        self.wait_event(other.record_event())
+
     def synchronize(self):
         self.run_to(len(self.queued))
 
 
 @pytest.fixture
-def stream(monkeypatch):
-    stream, pinned = LateStream(), []
-    consumer = SimpleNamespace(wait_event=lambda _: None, record_event=LateStream().record_event)
+def gpu(monkeypatch):
+    gpu = SimpleNamespace(side=LateStream(), loop=LateStream(), locked=set(), splits=0)
+    gpu.current, split = gpu.loop, torch.split_with_sizes_copy
+
+    def copy(leaf, device, non_blocking=False):
+        # Like a DMA engine, it knows the address, and keeps no view alive.
+        target, address = torch.zeros_like(leaf), leaf.data_ptr()
+        gpu.current.queued.append(lambda: ctypes.memmove(target.data_ptr(), address, target.nbytes))
+        return target
+
+    def late_split(*arguments, out):
+        gpu.splits += 1
+        gpu.current.queued.append(partial(split, *arguments, out=out))
+
     runtime = SimpleNamespace(
-        cudaHostRegister=lambda address, *_: stream.locked.add(address) or 0,
-        cudaHostUnregister=stream.locked.remove,
+        cudaHostRegister=lambda address, *_: gpu.locked.add(address) or 0,
+        cudaHostUnregister=gpu.locked.remove,
     )
     for name, value in {
-        "Stream": lambda _, priority: stream,
-        "stream": nullcontext,
+        "Stream": lambda _, priority: gpu.side,
+        "current_stream": lambda _: gpu.current,
+        "set_stream": partial(setattr, gpu, "current"),
+        "synchronize": lambda _: (gpu.side.synchronize(), gpu.loop.synchronize()),
         "device": nullcontext,
         "cudart": lambda: runtime,
-        "current_stream": lambda _: consumer,
     }.items():
         monkeypatch.setattr(torch.cuda, name, value)
+    monkeypatch.setattr(torch, "split_with_sizes_copy", late_split)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
-    monkeypatch.setattr(
-        torch.Tensor, "pin_memory", lambda t: pinned.append(t.clone()) or pinned[-1]
-    )
-    monkeypatch.setattr(cuda, "to_tensor", stream.copy)
-    return stream
+    monkeypatch.setattr(delivery, "to_tensor", copy)
+    return gpu
 
 
-def test_a_slot_is_held_until_its_copy_is_done_and_unlocked_at_the_end(stream, workers):
+@pytest.mark.parametrize("small_step", [0, 1 << 20])
+def test_a_slot_is_held_until_its_copy_is_done_and_unlocked_at_the_end(
+    gpu, monkeypatch, small_step, workers
+):
     def make():
-        return SeqDataLoader(CodedStore([40, 40]), 4, 3, num_workers=workers)
+        return SeqDataLoader(CodedStore([700, 700]), 4, 3, num_workers=workers)
 
+    monkeypatch.setattr(delivery, "_SMALL_STEP", small_step)
     with make() as loader:
-        loader._delivery = cuda.CudaDelivery(torch.device("cuda:0"))
+        loader._delivery = delivery.CudaDelivery(torch.device("cuda:0"))
         with torch.inference_mode():
-            batches = list(loader)
-        assert 1 < len(stream.locked) <= 8
-    assert not stream.locked and not batches[0].obs.rgb.is_inference()
-    assert exact(batches) == exact(make())
+            batches = [*loader, *loader]
+        assert 1 < len(gpu.locked) <= 9 and gpu.current is gpu.loop
+    assert not gpu.locked and bool(gpu.splits) == bool(small_step)
+    assert not any(batch.obs.rgb.is_inference() for batch in batches)
+    with make() as host:
+        assert exact(batches) == exact([*host, *host])
