@@ -23,6 +23,7 @@ from dataloader.runtime.tasks import Assemble, Order, Produce, allocate_objects
 from dataloader.runtime.workspace import Task
 
 Pieces = list[tuple[slice, Any]]  # the content of each task, by its rows
+Flagged = Mapping[str, list[int]]  # the rows for which each flag is set
 
 
 # Light steps are bundled, to share the cost of a job: at most this many, and of this size.
@@ -58,10 +59,11 @@ class Stacking:
     def _adopt(self, layout: Layout) -> None:
         self._layout, self._pickled_fields = layout, pickle.dumps(layout.fields)
         self._skeleton = layout.skeleton
-        if self._flags:  # last in the slot, so that workers need not know of them
+        if self._flags:
             added = Layout.of_schema(self._flags).skeleton
             self._skeleton = Container._from_leaves(layout.skeleton.flatten() | added.flatten())
-        self.slot_size = table_size(layout.fields | self._flags, self._capacity)
+        self._flags_at = table_size(layout.fields, self._capacity)  # beyond what workers write
+        self.slot_size = self._flags_at + table_size(self._flags, self._capacity)
 
     def learn_from(self, item: Any, step: Step) -> None:
         self._adopt(
@@ -78,15 +80,11 @@ class Stacking:
         return Assemble(order, self._pickled_fields, self._capacity, lease.region)
 
     def _table(self, lease: Lease) -> Arrays:
-        return table(lease.memory, self._layout.fields | self._flags, self._capacity)
+        return table(lease.memory, self._layout.fields, self._capacity)
 
-    def flag(self, lease: Lease, rows: Mapping[str, list[int]]) -> None:
-        columns = self._table(lease) if self._flags else {}
-        for path in self._flags:
-            columns[path][:] = False
-            columns[path][rows[path]] = True
-
-    def results(self, lease: Lease, pieces: Pieces, spans: list[slice], cut: Cut) -> list[Any]:
+    def results(
+        self, lease: Lease, pieces: Pieces, flagged: Flagged, spans: list[slice], cut: Cut
+    ) -> list[Any]:
         """The leaves in each span of rows, by path."""
         objects = allocate_objects(self._layout.fields, spans[-1].stop)
         for own, content in pieces:
@@ -102,6 +100,12 @@ class Stacking:
         }
         for key, column in objects.items():
             leaves[key] = [finish_text(column[rows], fields[key]) for rows in spans]
+        for key, flags in table(
+            lease.memory[self._flags_at :], self._flags, self._capacity
+        ).items():
+            flags[:] = False
+            flags[flagged[key]] = True
+            leaves[key] = cut(flags, spans)
         return [dict(zip(leaves, own, strict=True)) for own in zip(*leaves.values(), strict=True)]
 
     def build(self, leaves: Arrays, send: Send) -> Any:
@@ -120,10 +124,7 @@ class Passing:
     def task(self, order: Order, lease: Lease) -> Task:
         return Produce(order, lease.region)
 
-    def flag(self, lease: Lease, rows: Mapping[str, list[int]]) -> None:
-        """Only batches have flags."""
-
-    def results(self, lease: Lease, pieces: Pieces, spans: list[slice], cut: Cut) -> list[Any]:
+    def results(self, lease: Lease, pieces: Pieces, *_of_batches: Any) -> list[Any]:
         [(_, content)] = pieces
         if isinstance(content, Parcel):
             item = content.open(lease.memory)

@@ -55,11 +55,13 @@ class Job:
             for step, span in zip(self.steps, spans, strict=True)
             for row in range(span.stop - step.repeats, span.stop)
         ]
-        self.assembly.flag(self.lease, {IS_REPEAT: repeats, IS_SUBSTITUTE: [*self.substituted]})
+        flagged = {IS_REPEAT: repeats, IS_SUBSTITUTE: list(self.substituted)}
         if len(spans) > 1:
-            delivery = delivery.for_bundle(self.lease.region.size // self.assembly.most_steps)
+            delivery = delivery.for_bundle(
+                (self.assembly.slot_size or 0) // self.assembly.most_steps
+            )
         with delivery.cutting(self.lease) as cut:
-            results = self.assembly.results(self.lease, self.pieces, spans, cut)
+            results = self.assembly.results(self.lease, self.pieces, flagged, spans, cut)
         outcomes = [
             Outcome(step, self.assembly, delivery, result, self.lease, hits)
             for step, result, hits in zip(

@@ -238,3 +238,15 @@ def test_the_pooled_shuffle_is_bit_identical_too():
     for workers, cache_size in [(1, None), (2, "100kB"), (3, "9kB")]:
         options |= {"num_workers": workers, "cache_size": cache_size}
         assert exact(epochs(store, shuffle_buffer_size=512, **options)) == expected
+
+
+@pytest.mark.parametrize("value", [7, "text", [1, 2]])
+def test_the_loader_s_flags_replace_those_that_a_transform_makes(value):
+    def read(extra):
+        def transform(window, rng):
+            return extra | {"id": window.id}
+
+        options = {"transform": transform, "num_workers": 0, "on_error": "skip"}
+        return exact(SeqDataLoader(CodedStore([80]), 32, **options))
+
+    assert read({"window_info": {"is_repeat": value, "is_substitute": value}}) == read({})

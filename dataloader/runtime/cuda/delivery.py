@@ -69,7 +69,11 @@ class CudaDelivery(_OnStream):
         self._handovers: deque[torch.cuda.Event] = deque()
 
     def for_bundle(self, step_size: int) -> Delivery:
-        return _Bundle(self) if step_size <= _SMALL_STEP else self
+        if step_size > _SMALL_STEP:
+            return self
+        stream = self._current_stream()
+        stream.wait_stream(self._stream)  # for the uploads to the cache
+        return _Bundle(self, stream, self._locks)
 
     def start(self, make: Make, lease: Lease, slots: Slots) -> Any:
         with self.sending(lease) as send:
@@ -110,10 +114,9 @@ class CudaDelivery(_OnStream):
 class _Bundle(_OnStream):
     """On the stream that the loop has now, all steps at once. Most then need no copy or event."""
 
-    def __init__(self, side: CudaDelivery) -> None:
-        super().__init__(side.device, side._current_stream(), side._locks)
+    def __init__(self, side: CudaDelivery, stream: torch.cuda.Stream, locks: LockedSlots) -> None:
+        super().__init__(side.device, stream, locks)
         self._side = side
-        self._stream.wait_stream(side._stream)  # for the uploads to the cache
 
     @contextmanager
     def cutting(self, lease: Lease) -> Iterator[Cut]:
@@ -123,7 +126,8 @@ class _Bundle(_OnStream):
             # Views would be aligned as timing has it, and torch.save would store all of a bundle.
             sizes, rest = [rows.stop - rows.start for rows in spans], column.shape[1:]
             parts = [whole.new_empty((size, *rest)) for size in sizes]
-            torch.split_with_sizes_copy(whole, sizes, out=parts)
+            if whole.numel():  # or its CUDA kernel divides by zero, which ends the process
+                torch.split_with_sizes_copy(whole, sizes, out=parts)
             return parts
 
         with self.sending(lease) as send:

@@ -6,7 +6,6 @@ import torch
 
 from containers.formats.memory import MemoryStore
 from dataloader import Dataset, SeqDataLoader
-from dataloader.runtime.cache.device import DeviceRows
 from tests.support import CodedStore, exact, noisy
 
 pytestmark = pytest.mark.gpu
@@ -141,17 +140,24 @@ def test_bundles_serve_slow_streams_that_take_turns(turn, pad, workers):
     assert exact(seen) == on_the_host(15, pad=pad)
 
 
-def test_a_bundle_waits_for_late_uploads(monkeypatch):
-    upload = DeviceRows.upload
-
-    def late(self, *arguments):
-        with self._delivery.working():
-            torch.cuda._sleep(5 * BUSY_CYCLES)
-        upload(self, *arguments)
-
-    monkeypatch.setattr(DeviceRows, "upload", late)
+def test_a_bundle_waits_for_late_uploads():
     with resident("cuda", num_workers=2) as loader:
-        assert exact([batch for _ in range(4) for batch in loader]) == on_the_host(4)
+        seen = [batch for _ in range(10) for batch in loader]
+        torch.cuda.synchronize()
+        [stream] = loader._streams
+        with loader._delivery.working():
+            table = loader._pipeline._staging._rows._tables["obs/rgb"]
+            frames = table.clone()
+        batches = (batch for _ in range(10) for batch in loader)
+        while len(stream.outcomes) > 1:  # the last of this bundle is then gathered too
+            seen.append(next(batches))
+        torch.cuda.synchronize()
+        with loader._delivery.working():
+            table.zero_()
+            torch.cuda._sleep(20 * BUSY_CYCLES)
+            table.copy_(frames)
+        seen += batches
+    assert exact(seen) == on_the_host(20)
 
 
 def test_closing_leaves_the_cache_to_the_gathers_that_are_queued():
