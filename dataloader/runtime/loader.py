@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from containers import arguments, machine
 from dataloader.runtime import state
-from dataloader.runtime.delivery import Delivery, delivery_to
+from dataloader.runtime.delivery import Delivery, Send, delivery_to
 from dataloader.runtime.epochs import Cursor, Epochs
 from dataloader.runtime.job import Outcome, Stream
 from dataloader.runtime.meter import Meter
@@ -29,8 +29,6 @@ def default_workers() -> int:
 
 class Loader:
     """Iterating gives one epoch, and iterating again the next. Made by `Dataset.prefetch`."""
-
-    _flags: tuple[str, ...] = ()  # for subclasses: which of a job's flags its batches are to have
 
     def __init__(
         self,
@@ -125,6 +123,9 @@ class Loader:
         with self._lock:
             self._epochs.prepare_next()
 
+    def _annotate(self, batch: Any, outcome: Outcome, send: Send) -> None:
+        """For subclasses: add leaves to the batch, each through `send`."""
+
     def _hand_over(self, batch: Any, outcome: Outcome) -> Any:
         """For subclasses: the batch on the device, as the user asks for it."""
         return batch
@@ -145,9 +146,9 @@ class Loader:
             try:
                 pipeline = self._running()
                 stream = self._stream_for(cursor, pipeline)
-                pipeline.stage(outcome := pipeline.take(stream))
+                pipeline.stage(outcome := pipeline.take(stream), self._annotate)
                 if self._delivery.works_ahead and (following := pipeline.peek(stream)):
-                    pipeline.stage(following)
+                    pipeline.stage(following, self._annotate)
             except BaseException:  # an interrupted pipeline is dropped whole
                 self._stop()
                 raise
@@ -157,7 +158,7 @@ class Loader:
             cursor.move(outcome.step.after)
             if outcome.errors:
                 raise outcome.errors.pop()
-            batch = self._hand_over(outcome.delivery.finish(outcome.staged), outcome)
+            batch = self._hand_over(self._delivery.finish(outcome.staged), outcome)
             self._meter.count_batch(len(outcome.step.request))
             self._epochs.after_batch(cursor, outcome.step.after)
             return batch
@@ -188,7 +189,6 @@ class Loader:
                 self.num_workers,
                 self._timeout,
                 self._substitute_seed,
-                self._flags,
                 self._delivery,
             )
             self._finalizer = weakref.finalize(
