@@ -8,8 +8,9 @@ into tasks shorter than the time between two jobs: it is sent at least two jobs 
 import itertools
 import math
 
-# So that a worker has another task waiting while the oldest job holds up new ones.
-_TASKS_PER_WORKER = 2.5
+# So that a worker has another task waiting while the oldest job holds up new ones: the aim when
+# more jobs are taken on, and the lower one when jobs are cut, which makes them cost more.
+_TASKS_PER_WORKER, _CUT_TASKS_PER_WORKER = 2.5, 2
 # In seconds. Long tasks make the loop wait unevenly, and hold up one that starts anew.
 _SHORTEST_TASK, _LONGEST_TASK = 0.002, 0.05
 # Jobs whose rows are being filled, beyond those that have a slot.
@@ -22,7 +23,7 @@ class Pace:
     def __init__(self, workers: int, batch_size: int) -> None:
         self._workers, self._tasks = workers, math.ceil(_TASKS_PER_WORKER * workers)
         self.least = max(3, math.ceil(2 * workers / batch_size) + 1) if workers else 1
-        self.depth = self._most = self.least  # jobs that have a slot
+        self.depth = self._most = self.least  # jobs with a slot, beside one that is waited for
         self._seconds_per_unit: dict[type, float] = {}
         self._seconds: dict[type, float] = {}  # of the latest job
         self._last_due = self._period = 0.0
@@ -56,7 +57,8 @@ class Pace:
         self.depth = min(max(math.ceil(self._tasks / needed), self.least), self._most)
         pieces = min(self._workers, int(seconds / _SHORTEST_TASK), count)
         if not is_awaited:
-            for_all, in_time = self._tasks / self.depth, seconds / max(self._period, _SHORTEST_TASK)
+            for_all = _CUT_TASKS_PER_WORKER * self._workers / (self.depth + 1)
+            in_time = seconds / max(self._period, _SHORTEST_TASK)
             pieces = min(pieces, math.ceil(max(seconds / _LONGEST_TASK, min(for_all, in_time))))
         pieces = max(pieces, math.ceil(count / most))
         edges = [start + count * piece // pieces for piece in range(pieces + 1)]

@@ -137,7 +137,8 @@ class Pipeline:
             stream.jobs.append(job := self._next_job(stream))
             for claim in job.claims:
                 self._send_fills(job, claim)
-        for job in itertools.islice(stream.jobs, self._pace.depth):
+        # One more while the loop waits, in the slot of the batch that it has let go of since.
+        for job in itertools.islice(stream.jobs, self._pace.depth + (not stream.outcomes)):
             if not job.is_sent and all(claim.is_ready() for claim in job.claims):
                 self._send_assembly(job)
                 self._settle(job)

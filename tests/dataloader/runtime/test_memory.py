@@ -11,6 +11,8 @@ import psutil
 import pytest
 
 from dataloader import Dataset, SeqDataLoader
+from dataloader.runtime import pace
+from dataloader.runtime.pipeline import Pipeline
 from tests.support import CodedStore, exact, is_running, run_python, worker_pids
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="looks into /proc")
@@ -32,6 +34,20 @@ def test_slots_are_reused_even_if_labels_are_kept(workers):
             assert not batch.obs.rgb.flags.owndata
             addresses.add(batch.obs.rgb.ctypes.data)
     assert len(addresses) <= 5 + workers and sorted(np.ravel(labels)) == list(range(1, 201))
+
+
+def test_a_waiting_loop_has_four_batches_under_way_in_five_slots(monkeypatch):
+    under_way, peek = [], Pipeline.peek
+
+    def watched(pipeline, stream):
+        under_way.append(sum(job.is_sent for job in stream.jobs))
+        return peek(pipeline, stream)
+
+    monkeypatch.setattr(pace, "_SPARE_BYTES", 0)
+    monkeypatch.setattr(Pipeline, "peek", watched)
+    with large(2, cache_size=0) as loader:
+        addresses = {batch.obs.rgb.ctypes.data for batch in loader}
+    assert set(under_way) == {4} and len(addresses) == 5
 
 
 @pytest.mark.parametrize("device", [None, "cpu"])

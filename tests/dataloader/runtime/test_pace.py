@@ -27,20 +27,20 @@ def test_short_jobs_stay_whole_and_long_ones_are_cut():
 @pytest.mark.parametrize("slot", [MIB, 13 * MIB, 98 * MIB, 1000 * MIB])
 def test_every_worker_has_two_tasks_within_the_spare_memory(seconds, slot):
     tasks, depth = settled(seconds, slot)
-    assert tasks * depth >= 2 * 16 and (depth - 3) * slot <= 16 * 16 * MIB
+    assert tasks * (depth + 1) >= 2 * 16 and (depth - 3) * slot <= 16 * 16 * MIB
 
 
 def test_a_small_cache_is_not_filled_with_work_ahead():
-    assert settled(0.04, cached_jobs=20) == (10, 4)
+    assert settled(0.04, cached_jobs=20) == (7, 4)
 
 
 def test_scarce_memory_is_left_alone():
-    assert settled(0.04, free=MIB) == (14, 3)
+    assert settled(0.04, free=MIB) == (8, 3)
 
 
 def test_a_slower_loop_is_served_with_fewer_tasks_but_none_of_over_50_ms():
-    tasks = [settled(0.19, free=MIB, period=period)[0] for period in (0.005, 0.02, 0.04, 60)]
-    assert tasks == [14, 10, 5, 4]
+    tasks = [settled(0.19, free=MIB, period=period)[0] for period in (0.005, 0.03, 0.04, 60)]
+    assert tasks == [8, 7, 5, 4]
 
 
 def test_a_job_that_the_loop_waits_for_is_for_all_workers():
