@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from containers import Field
 from dataloader import SeqDataLoader
 from dataloader.runtime.cache.plan import SOUND, RowPlan, Uses
 from dataloader.runtime.pool import WorkerPool
+from dataloader.runtime.schedule import BatchSchedule
 from tests.support import CodedStore
 
 ROW = 16 * 16 + 160  # a frame, and the parent's record of it
@@ -70,6 +73,22 @@ def test_the_plan_looks_across_the_end_of_an_epoch(workers):
     with SeqDataLoader(Numbered(16), 16, cache_size=1024 * ROW, num_workers=workers) as loader:
         assert run(loader) == 1
         assert run(loader) < 0.56
+
+
+def test_looking_ahead_works_out_each_step_once_and_lets_go_of_past_ones(monkeypatch, workers):
+    made, work_out = [], BatchSchedule._step
+
+    def noting(schedule, start):
+        step = work_out(schedule, start)
+        made.append((start, weakref.ref(step.request.positions)))
+        return step
+
+    monkeypatch.setattr(BatchSchedule, "_step", noting)
+    with SeqDataLoader(Numbered(16), 4, cache_size=64 * ROW, num_workers=workers) as loader:
+        run(loader)
+        assert len(made) > len(loader)
+        assert len(made) == len({start for start, _ in made})
+        assert all(positions() is None for _, positions in made[: len(loader) // 2])
 
 
 def test_windows_in_order_need_only_a_few_rows():
