@@ -10,8 +10,10 @@ _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in _THREAD_LIMITS} | {
     "OPENCV_FOR_THREADS_NUM": "1",
     "VECLIB_MAXIMUM_THREADS": "1",
 }
-# Keeps freed arrays in the heap, where the next ones cost no page faults.
-_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+# Keeps freed arrays in the heap, where the next ones cost no page faults: those below the first
+# size, up to the second in all.
+HEAP_ARRAY, HEAP_TOTAL = 32 << 20, 128 << 20
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(HEAP_ARRAY), "MALLOC_TRIM_THRESHOLD_": str(HEAP_TOTAL)}
 # Has glibc on x86 write copies of over 80 KiB past the processor's caches, which spares reading
 # the destination first. That pays only if the worker does not go on to use the copy.
 _STREAMING_COPIES = {

@@ -1,13 +1,14 @@
 """Where tasks run: the graph, the shared memory, and a reader that uses the cache's rows."""
 
+import mmap
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from containers.schema import Arrays, copy_rows
+from containers.schema import Arrays, Field, byte_size, copy_rows
 from dataloader.graph.cache import Cache
 from dataloader.graph.mapping import Map
 from dataloader.graph.node import Node, Request
@@ -15,9 +16,14 @@ from dataloader.graph.reader import Reader, evaluate
 from dataloader.graph.sources import IndexableSource
 from dataloader.runtime.arena import Arena
 from dataloader.runtime.cache.shelf import Shelf, load_item
+from dataloader.runtime.environment import HEAP_ARRAY, HEAP_TOTAL
 from dataloader.runtime.heartbeat import Heartbeat
 
 T = TypeVar("T")
+
+# Frames that are read together share decodes and a remote store's latency, so a task with a larger
+# share of misses is read whole. The pooled shuffle misses the frame at each end of a run.
+_FEW_MISSES = 0.02
 
 
 class Lookup(NamedTuple):
@@ -30,8 +36,10 @@ class Lookup(NamedTuple):
     def rows_of(self, frames: np.ndarray) -> np.ndarray:
         if np.array_equal(frames, self.frames):
             return self.rows
-        known = dict(zip(self.frames.tolist(), self.rows.tolist(), strict=True))
-        return np.array([known.get(frame, -1) for frame in frames.tolist()], int)
+        distinct, numbers = np.unique(np.concatenate([self.frames, frames]), return_inverse=True)
+        rows = np.full(len(distinct), -1)
+        rows[numbers[: len(self.frames)]] = self.rows
+        return rows[numbers[len(self.frames) :]]
 
 
 class Task(Protocol):
@@ -115,3 +123,21 @@ class Workspace(Reader):
         shelf, rows = found
         pickles, fresh = shelf.pickles(self.arena), iter(super().items(node, request[rows < 0]))
         return [load_item(pickles[row]) if row >= 0 else next(fresh) for row in rows.tolist()]
+
+    def each(self, node: Node, request: Request) -> Iterator[Any]:
+        """A few large items at a time, since fresh pages cost more than the copy from the cache."""
+        step = _fitting_the_heap(node.schema) if node.schema else len(request)
+        if step >= len(request) or not self._is_served_by_cache():
+            return super().each(node, request)
+        parts = (request[at : at + step] for at in range(0, len(request), step))
+        return (item for part in parts for item in self.items(node, part))
+
+    def _is_served_by_cache(self) -> bool:
+        rows = [lookup.rows for lookup in self._lookups.values()]
+        return sum((each < 0).sum() for each in rows) < _FEW_MISSES * sum(map(len, rows))
+
+
+def _fitting_the_heap(schema: dict[str, Field]) -> int:
+    """How many items. One part still lives while the next is read."""
+    sizes = [max(byte_size(field), 1) for field in schema.values()]
+    return max(min((HEAP_ARRAY - mmap.PAGESIZE) // max(sizes), HEAP_TOTAL // 2 // sum(sizes)), 1)
