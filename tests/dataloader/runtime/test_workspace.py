@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from containers import Field
 from dataloader import SeqDataLoader
 from dataloader.runtime.workspace import Lookup
+from tests.support import exact
 
 MIB = 1 << 20
 
@@ -37,7 +38,7 @@ def epoch(store, window_size=4, **options):
     with SeqDataLoader(store, 18, window_size, transform=summarise, **options) as loader:
         batches = list(loader)
     together = max(batch.pop("together").max() for batch in batches)
-    return [{key: leaf.tolist() for key, leaf in b.flatten().items()} for b in batches], together
+    return exact(batches), together
 
 
 @pytest.mark.parametrize(
