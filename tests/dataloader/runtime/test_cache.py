@@ -75,6 +75,14 @@ def test_the_plan_looks_across_the_end_of_an_epoch(workers):
         assert run(loader) < 0.56
 
 
+def test_loops_that_were_broken_off_give_their_rows_back():
+    options = {"shuffle_buffer_size": 512, "cache_size": 1000 * ROW, "num_workers": 2}
+    with SeqDataLoader(Numbered(32), 16, 8, **options) as loader:
+        for _ in range(20):
+            next(iter(loader))
+        assert run(loader) < 2
+
+
 def test_looking_ahead_works_out_each_step_once_and_lets_go_of_past_ones(monkeypatch, workers):
     made, work_out = [], BatchSchedule._step
 

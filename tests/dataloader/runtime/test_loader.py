@@ -73,6 +73,12 @@ def test_nested_iterators_are_independent_and_the_state_follows_the_newest(data,
         assert exact(inner) == epochs[1][1:]
 
 
+def test_iterators_that_take_turns_keep_each_others_work():
+    with SeqDataLoader(CodedStore([200]), 4, cache_size=0, num_workers=2) as loader:
+        assert len(list(zip(loader, loader, strict=True))) == 50
+        assert 800 <= loader.stats()["frames_decoded"] < 1000  # two pictures a frame, two epochs
+
+
 def test_two_loaders_at_once_and_use_from_threads(data, epochs):
     with make(data, 2) as one, make(data, 1) as other:
         pairs = list(zip(one, other, strict=True))
