@@ -2,9 +2,9 @@
 
 import atexit
 from collections.abc import Iterable
-from functools import cache
 from itertools import groupby
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch import distributed
@@ -15,11 +15,16 @@ T = TypeVar("T")
 
 _BUCKET_BYTES = 64 << 20
 
+# Held weakly, so that destroy_process_group ends the groups' threads: one that is still
+# letting go of a tensor when Python shuts down aborts the process.
+_host_groups: WeakKeyDictionary[Any, ref[Any]] = WeakKeyDictionary()
 
-@cache
+
 def _host_group(default_group: Any) -> Any:
     """Small messages go over gloo, so that they wait for no GPU."""
-    return distributed.new_group(backend="gloo")
+    if default_group not in _host_groups:
+        _host_groups[default_group] = ref(distributed.new_group(backend="gloo"))
+    return _host_groups[default_group]()
 
 
 class World:

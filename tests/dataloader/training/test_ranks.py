@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -75,3 +76,25 @@ def test_two_ranks_match_one_process_at_the_same_global_batch(tmp_path):
         assert len(list(together.glob("events.*"))) == 1 and names_in(together) == names_in(alone)
         for tag in ("training/loss", "training/grad_norm", "validation/loss", "validation/count"):
             assert dict(events(together)[tag]) == pytest.approx(dict(events(alone)[tag]), rel=1e-4)
+
+
+THREADS_AT_EXIT = """
+import atexit, os, pathlib, sys
+
+def report():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    os.write(1, b"%d " % any("gloo_runloop" in name for name in names))
+
+atexit.register(report)  # first in, so it runs after the trainer's own
+sys.path.insert(0, sys.argv[1])
+from tests.dataloader.training.toys import one_weight
+
+one_weight(batches=3).fit((1, "epoch"))
+report()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_thread_of_the_process_group_is_left_to_abort_the_exit(tmp_path):
+    (script := tmp_path / "train.py").write_text(THREADS_AT_EXIT)
+    assert sorted(torchrun(script, ROOT).split()) == ["0", "0", "1", "1"]
