@@ -7,6 +7,7 @@ import os
 import sys
 
 import torch
+import torch.distributed.nn  # imported after init_process_group, it would keep the group alive
 from torch import distributed
 
 from dataloader import SeqDataLoader
@@ -22,7 +23,7 @@ model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(9, 3).to(devic
 optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
 
 
-def errors(batch):
+def errors(model, batch):
     """One squared error per window."""
     past, future = batch.obs.camera[:, :3], batch.obs.camera[:, 3]
     return (model(past.flatten(1)) - future).square().mean(1)
@@ -36,15 +37,17 @@ with (
     for epoch in range(4):
         for batch in training:
             optimizer.zero_grad()
-            errors(batch).mean().backward()
+            errors(model, batch).mean().backward()
             optimizer.step()
 
         totals = torch.zeros(2, device=device)
         with torch.no_grad():
             for batch in validation:
                 counts = ~batch.window_info.is_repeat  # repeats only keep the ranks in step
-                totals += torch.stack([errors(batch)[counts].sum(), counts.sum()])
+                totals += torch.stack([errors(model, batch)[counts].sum(), counts.sum()])
         distributed.all_reduce(totals)
         if distributed.get_rank() == 0:
             print(f"epoch {epoch}: loss {totals[0] / totals[1]:.4f} on {totals[1]:.0f} windows")
+
+del model  # it holds the group, whose threads can abort the exit if they outlive the next line
 distributed.destroy_process_group()
