@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from containers.codecs.video.opening import as_data_errors, open_stream
+from containers.codecs.video.opening import as_data_errors, major_version, open_stream
 from containers.codecs.video.timeline import Timeline
 
 _I_FRAME, _B_FRAME, _MOST_B_FRAMES = 1, 3, 16
@@ -28,7 +28,7 @@ class Decoder:
         with as_data_errors(path) as self._av:
             self._open()
             self._converter = self._av.video.reformatter.VideoReformatter()
-        self._is_old_pyav = int(self._av.__version__.partition(".")[0]) < 17
+        self._is_old_pyav = major_version(self._av) < 17
 
     def _open(self) -> None:
         self._close()

@@ -28,12 +28,18 @@ def as_data_errors(path: str) -> Iterator[Any]:
         raise DataError(f"cannot decode {path}: {cause}") from error
 
 
+def major_version(av: Any) -> int:
+    return int(av.__version__.partition(".")[0])
+
+
 def open_stream(av: Any, path: str, number: int) -> tuple[Any, Any]:
     """The container and its video stream of that number, not counting cover pictures."""
     # A playlist under a video's name must not reach the network. Given as `options`, this would
     # crash PyAV 14 on files whose header lists no streams.
     only_files = {"protocol_whitelist": "file"}
-    container = av.open(path, container_options=only_files, metadata_errors="ignore")
+    # Tags need not be UTF-8. PyAV 19 accepts any, and no longer has the argument.
+    any_tags = {"metadata_errors": "ignore"} if major_version(av) < 19 else {}
+    container = av.open(path, container_options=only_files, **any_tags)
     streams = [
         s for s in container.streams.video if "attached_pic" not in (s.disposition.name or "")
     ]

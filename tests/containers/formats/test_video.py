@@ -149,6 +149,13 @@ def test_a_phone_video_is_turned_upright(tmp_path):
     assert np.array_equal(whole(open_store(path)), np.rot90(stored, -1, (1, 2)))
 
 
+def test_tags_need_not_be_utf_8(tmp_path):
+    data = write_video(path := tmp_path / "a.mkv", [5, 6]).read_bytes()
+    assert b"Lavf" in data  # the name of the program that wrote it
+    path.write_bytes(data.replace(b"Lavf", "Café".encode("latin-1")))
+    assert numbers(whole(open_store(path))) == [5, 6]
+
+
 def test_depth_of_16_bits_and_an_odd_size_is_exact(tmp_path):
     depth = np.random.default_rng(0).integers(0, 65536, (3, 17, 23), np.uint16)
     depth[:, 0, :4] = 0, 255, 256, 65535

@@ -47,8 +47,8 @@ def write_video(
     with av.open(str(path), "w", options=muxer or {}) as container:
         sound = container.add_stream("aac", rate=8000, layout="mono") if audio else None
         stream = container.add_stream(codec, rate=rate, options=dict(options))
-        stream.height, stream.width, stream.pix_fmt = frames[0].height, frames[0].width, pixels
-        for name, value in {"thread_count": 1, **settings}.items():
+        shape = {"height": frames[0].height, "width": frames[0].width, "pix_fmt": pixels}
+        for name, value in {**shape, "thread_count": 1, **settings}.items():
             setattr(stream.codec_context, name, value)
         for frame, stamp in zip(frames, stamps or range(len(frames)), strict=True):
             frame.pts, frame.time_base = stamp, 1 / Fraction(rate)
