@@ -1,6 +1,8 @@
 """What the trainer needs to know of a batch, whatever its structure."""
 
-from collections.abc import Mapping
+import copy
+from collections import UserDict
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,23 @@ def _has_rows(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor | np.ndarray) and leaf.ndim > 0
 
 
-def _leaves(batch: Any) -> list[Any]:
-    is_foreign = isinstance(batch, Mapping) and _pytree.tree_is_leaf(batch)
-    return _pytree.tree_leaves(dict(batch) if is_foreign else batch)
+def _leaves(batch: Any) -> Iterator[Any]:
+    """torch takes a mapping that it does not know, such as a tokenizer's output, for a leaf."""
+    for leaf in _pytree.tree_leaves(batch):
+        yield from _leaves(dict(leaf)) if isinstance(leaf, Mapping) else [leaf]
+
+
+def _map(fn: Callable[[Any], Any], batch: Any, where: Callable[[Any], bool]) -> Any:
+    def apply(leaf: Any) -> Any:
+        if not isinstance(leaf, Mapping):
+            return fn(leaf) if where(leaf) else leaf
+        items = _map(fn, dict(leaf), where)
+        if not isinstance(leaf, dict | UserDict):  # a copy of another kind may share its items
+            return items
+        (same_kind := copy.copy(leaf)).update(items)
+        return same_kind
+
+    return _pytree.tree_map(apply, batch, is_leaf=where)
 
 
 def size_of(batch: Any) -> int:
@@ -32,9 +48,7 @@ def rows(batch: Any, start: int, stop: int) -> Any:
         is_texts = isinstance(leaf, list | tuple) and all(isinstance(x, str) for x in leaf)
         return (_has_rows(leaf) or is_texts) and len(leaf) == size
 
-    return _pytree.tree_map(
-        lambda x: x[start:stop] if is_column(x) else x, batch, is_leaf=is_column
-    )
+    return _map(lambda column: column[start:stop], batch, is_column)
 
 
 def on_device(batch: Any, device: torch.device) -> Any:
@@ -46,8 +60,7 @@ def on_device(batch: Any, device: torch.device) -> Any:
 
     if not any(map(must_move, _leaves(batch))):
         return batch
-    move = torch_bridge.to_tensor
-    return _pytree.tree_map(lambda x: move(x, device) if must_move(x) else x, batch)
+    return _map(lambda leaf: torch_bridge.to_tensor(leaf, device), batch, must_move)
 
 
 def _info(batch: Any) -> Mapping[str, Any]:

@@ -1,4 +1,6 @@
 import itertools
+from collections import UserDict
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -171,6 +173,21 @@ def test_out_of_memory_splits_the_batch():
     assert losses == pytest.approx(losses_of(one_weight()))
     with pytest.raises(torch.OutOfMemoryError):
         one_weight(step=step).fit((1, "epoch"))
+
+
+@pytest.mark.parametrize(("kind", "arriving"), [(UserDict, UserDict), (MappingProxyType, dict)])
+def test_a_mapping_that_torch_does_not_know_is_moved_and_split(kind, arriving):
+    def step(model, batch):
+        assert type(batch[0]) is arriving
+        if len(batch[0]["x"]) > 1:
+            raise torch.OutOfMemoryError
+        return copies(model, batch[0]["x"])
+
+    loader = [(kind({"x": x.numpy()}),) for x in one_weight().loader]
+    with pytest.warns(UserWarning, match="now cut in"):
+        losses = losses_of(one_weight(step=step, loader=loader, split_on_oom=True))
+    assert losses == pytest.approx(losses_of(one_weight()))
+    assert all(isinstance(batch["x"], np.ndarray) for [batch] in loader)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", torch.float16])
