@@ -1,6 +1,7 @@
 """Operations on one leaf, be it a NumPy array, a torch tensor or a plain value."""
 
 import importlib
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -105,7 +106,7 @@ def take(leaf: Any, index: Any, chain: str) -> Any:
     if not is_tensor(leaf):
         index = tuple(map(as_numpy, index)) if isinstance(index, tuple) else as_numpy(index)
     try:
-        return leaf[index]
+        return moving(operator.getitem, leaf, index)
     except IndexError as error:
         add_context(error, f"key {chain!r}, {describe(leaf)}")
         raise
