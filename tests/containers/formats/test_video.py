@@ -100,6 +100,7 @@ def test_every_frame_is_exact_in_any_order(name, tmp_path, forgetful):
     assert store.fps == (None if "uneven" in name else 25)
 
 
+@pytest.mark.skipif(opening.major_version(av) < 17, reason="alone, it ignores the colour matrix")
 def test_every_specimen_equals_a_sequential_decode(specimens):
     files = sorted(specimens.glob("video-*/*"))
     assert len(files) == 8

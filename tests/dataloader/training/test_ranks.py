@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 from tests.dataloader.training.toys import events, names_in
 from tests.support import ROOT, run_script, torchrun
@@ -95,6 +96,7 @@ report()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif(torch.__version__ < (2, 13), reason="an older torch may not name its threads")
 def test_no_thread_of_the_process_group_is_left_to_abort_the_exit(tmp_path):
     (script := tmp_path / "train.py").write_text(THREADS_AT_EXIT)
     assert sorted(torchrun(script, ROOT).split()) == ["0", "0", "1", "1"]
