@@ -180,6 +180,7 @@ def test_nothing_is_lost_to_narrow_text_or_to_torchs_tools(c, tmp_path):
         default_collate([c.prune("task"), c])
     with pytest.raises(TypeError, match="Dataset.from_container"):
         list(torch.utils.data.DataLoader(c))
-    saved = c.obs.prune("depth")  # torch 2.4 cannot save uint16
+    # torch 2.4 cannot save uint16; 2.7 can.
+    saved = c.obs if torch.__version__ >= (2, 7) else c.obs.prune("depth")
     torch.save(saved.to("cpu", non_blocking=True), tmp_path / "c.pt")
     assert torch.load(tmp_path / "c.pt", weights_only=True) == saved
