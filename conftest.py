@@ -1,10 +1,15 @@
 """Shared by the tests and the docstring examples."""
 
+import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# torch's idle threads spin, which is very slow while other tests hold the cores. Their number is
+# left alone, as some tests need it to differ from a worker's.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 settings.register_profile(
     "seeded",
@@ -14,6 +19,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # spares every later collection the objects of torch and the other imports
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -2,13 +2,11 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
@@ -151,25 +149,25 @@ def snapshot(root):
     return {path: os.stat(path).st_mtime_ns for path in [root, *root.rglob("*")]}
 
 
-def run_script(*words, cwd=ROOT):
+def run_script(*words, cwd=ROOT, env=None):
     command = [sys.executable, *map(str, words)]
-    result = subprocess.run(command, cwd=cwd, text=True, capture_output=True, check=False)
+    result = subprocess.run(command, cwd=cwd, env=env, text=True, capture_output=True, check=False)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
 
 def torchrun(script, *args):
     """Two ranks that talk over loopback only."""
+    import socket
+
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launcher = (
         f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
     )
-    with mock.patch.dict(
-        os.environ, GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo"
-    ):
-        return run_script(*launcher.split(), "--local-addr", "127.0.0.1", script, *args)
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    return run_script(*launcher.split(), "--local-addr", "127.0.0.1", script, *args, env=env)
 
 
 def command(*words):
