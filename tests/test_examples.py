@@ -1,7 +1,7 @@
 import re
 
 from tests.dataloader.training.toys import events
-from tests.support import run_script, torchrun
+from tests.support import run_python, run_script, torchrun
 
 
 def assert_loss_falls(output):
@@ -36,11 +36,22 @@ def test_jax(demo_data):
     assert_loss_falls(run_script("examples/jax_loop.py", demo_data))
 
 
-def test_lightning_resumes_to_the_same_weights(demo_data, tmp_path):
-    def train(folder, steps):
-        output = run_script("examples/lightning_resume.py", demo_data, tmp_path / folder, steps)
-        return output.splitlines()[-1]
+LIGHTNING_RUNS = """
+    import os, runpy, sys
+    import lightning  # once, as it takes longer than a run
 
+    data, folder = sys.argv[1:]
     # An epoch has 23 steps: stop at the end of one, and in the middle of the next.
-    stops = [train("stopped", steps) for steps in (23, 30, 50)]
-    assert stops[-1] == train("whole", 50) and stops[-1].startswith("step 50")
+    for name, steps in [("stopped", 23), ("stopped", 30), ("stopped", 50), ("whole", 50)]:
+        if not (child := os.fork()):
+            sys.argv[1:] = data, f"{folder}/{name}", str(steps)
+            runpy.run_path("examples/lightning_resume.py", run_name="__main__")
+            sys.exit()
+        assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def test_lightning_resumes_to_the_same_weights(demo_data, tmp_path):
+    output = run_python(LIGHTNING_RUNS, demo_data, tmp_path)
+    ends = re.findall(r"^step (\d+): (bias .*)", output, re.MULTILINE)
+    assert [int(step) for step, _ in ends] == [23, 30, 50, 50] and ends[2] == ends[3]

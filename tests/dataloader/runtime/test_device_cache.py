@@ -126,13 +126,12 @@ def test_a_batch_may_be_changed_and_trained_on(device):
         assert all(batch.obs.rgb[..., 2].all() for batch in loader)
 
 
-def damaged(_, frame):
-    if frame == 11:
-        raise ValueError("unreadable")
-
-
 @pytest.mark.filterwarnings("ignore:substituting")
 def test_damage_is_substituted_or_raised_as_without_it(workers, device):
+    def damaged(_, frame):  # local, or each worker would import this module and torch
+        if frame == 11:
+            raise ValueError("unreadable")
+
     store = CodedStore([12, 40], before=damaged)
     options = {"device": device, "device_cache_size": "1MiB", "num_workers": workers}
     assert epochs(store, 4, 2, on_error="skip", **options) == epochs(store, 4, 2, on_error="skip")
