@@ -9,8 +9,10 @@ unset PYTHONDONTWRITEBYTECODE
 install_quickly() {
     local bin=$1/bin
     shift
-    { "$bin/pip" install --quiet uv && "$bin/uv" pip install --quiet --python "$bin/python" "$@"; } ||
+    "$bin/pip" install --quiet uv && "$bin/uv" pip install --quiet --python "$bin/python" "$@" || {
+        echo "uv failed, so pip installs instead" >&2
         "$bin/pip" install --quiet --no-compile "$@"
+    }
 }
 
 # Usage: install_into_venv ".[extras]". Installs again only if the dependencies have changed.
