@@ -7,6 +7,8 @@ import torch
 from dataloader import SeqDataLoader
 from tests.support import LENGTHS, CodedStore, anchors, coded, exact, noisy, run_python, snapshot
 
+OFFSETS = {"obs/rgb": [-1, 0], "action": range(4)}
+
 
 def epochs(source, count=1, **options):
     with SeqDataLoader(source, **({"batch_size": 4, "num_workers": 0} | options)) as loader:
@@ -30,18 +32,19 @@ def test_every_leaf_is_the_frame_that_window_info_names(data, workers):
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("turn", "options"),
     [
-        {"window_size": 3},
-        {"window_size": 3, "transform": noisy},
-        {"offsets": {"obs/rgb": [-1, 0], "action": range(4)}, "pad": "zero", "transform": noisy},
+        (0, {"window_size": 3}),
+        (1, {"window_size": 3, "transform": noisy}),
+        (2, {"offsets": OFFSETS, "pad": "zero", "transform": noisy}),
     ],
     ids=["plain", "with a transform", "offsets with a transform"],
 )
-def test_batches_are_bit_identical_for_any_workers_and_cache(data, options):
+def test_batches_are_bit_identical_for_any_workers_and_cache(data, turn, options):
+    """Over the three turns, every cache size meets every number of workers."""
     expected = exact(epochs(data, 3, cache_size=0, **options))
-    for workers in range(4):
-        for cache_size in (0, 1, 500, 3000, "9kB", None):
+    for number, cache_size in enumerate((0, 1, 500, 3000, "9kB", None)):
+        for workers in (0, 1 + (number + turn) % 3):
             found = epochs(data, 3, num_workers=workers, cache_size=cache_size, **options)
             assert exact(found) == expected, (workers, cache_size)
 

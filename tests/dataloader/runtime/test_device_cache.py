@@ -2,6 +2,8 @@
 
 import os
 import signal
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -34,14 +36,13 @@ def uploaded(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("rows", [90, 1000])
 @pytest.mark.parametrize("pool", [None, 512])
-def test_batches_equal_those_without_it(rows, pool, workers, device):
-    store, options = CodedStore([300, 2, 400]), {"shuffle_buffer_size": pool}
-    found = epochs(
-        store, 4, 3, device=device, device_cache_size=rows * ROW, num_workers=workers, **options
-    )
-    assert found == epochs(store, 4, 3, cache_size=0, **options)
+def test_batches_equal_those_without_it(pool, device):
+    run = partial(epochs, CodedStore([300, 2, 400]), 4, 3, shuffle_buffer_size=pool)
+    expected = run(cache_size=0)
+    for rows, workers in product((90, 1000), (0, 2)):
+        found = run(device=device, device_cache_size=rows * ROW, num_workers=workers)
+        assert found == expected, (rows, workers)
 
 
 def test_a_frame_crosses_once_and_windows_never_do(uploaded, workers):
