@@ -1,5 +1,8 @@
 """The package's names, which are imported on first use."""
 
+import ast
+import inspect
+
 import pytest
 
 import dataloader
@@ -14,6 +17,13 @@ def test_every_public_name_is_listed_and_found_in_a_new_interpreter():
         print(*(getattr(dataloader, name).__name__ for name in listed))
     """
     assert [name.split(".")[-1] for name in run_python(code).split()] == sorted(dataloader.__all__)
+
+
+def test_type_checkers_see_every_public_name():
+    statements = ast.parse(inspect.getsource(dataloader)).body
+    [branch] = (each for each in statements if isinstance(each, ast.If))
+    imported = [alias.name for statement in branch.body for alias in statement.names]
+    assert sorted(imported) == sorted(dataloader.__all__)
 
 
 def test_another_name_is_missing_in_the_usual_way():
