@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+STARTUP = Path(__file__).parent / "tests" / "startup"
+collect_ignore = [STARTUP]
+
 # torch's idle threads spin, which is very slow while other tests hold the cores. Their number is
 # left alone, as some tests need it to differ from a worker's.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -26,9 +29,10 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _own_cache_folder(tmp_path_factory):
+def _own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FRAMEFEED_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(STARTUP), prepend=os.pathsep)
         for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
             patch.delenv(name, raising=False)
         yield

@@ -1,24 +1,14 @@
 import importlib
-import os
 
 import pytest
 
 from dataloader.cli.scene import record
-from tests.support import ROOT, write_dataset
-
-collect_ignore = ["startup"]
+from tests.support import write_dataset
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not importlib.import_module("torch").cuda.is_available():
         pytest.skip("needs a CUDA device")
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _quicker_interpreters():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(ROOT / "tests/startup"), prepend=os.pathsep)
-        yield
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
