@@ -16,7 +16,6 @@ _PLANES, _ROWS, _GREEN, _LEFT = 1, 2, 4, 8
 # With this added, a small negative difference does not borrow from the next byte.
 _BIAS = np.uint64(0x8080808080808080)
 _RUNNING_SUM = np.uint64(0x0101010101010101)  # as a factor, adds each byte to all later ones
-_LEVEL = 9
 # Matches are slow to decode and gain little on photographs, so they must save this much.
 _WORTH_MATCHES = 0.9
 
@@ -30,18 +29,21 @@ def encode(array: np.ndarray) -> bytes:
     filtered = {steps: _filter(pixels, steps) for steps in choices}
     sizes = {steps: len(imagecodecs.zstd_encode(filtered[steps], 1)) for steps in choices}
     best = min(choices, key=sizes.__getitem__)
-    frame = _huffman_only(filtered[best])
+    frame = _compress(filtered[best], with_matches=False)
     if sizes[best] < _WORTH_MATCHES * len(frame):
-        frame = bytes(imagecodecs.zstd_encode(filtered[best], _LEVEL))
+        frame = _compress(filtered[best], with_matches=True)
     return SIGNATURE + bytes([best]) + frame
 
 
-def _huffman_only(data: bytes) -> bytes:
-    """A zstd frame with next to no matches, which no level of imagecodecs gives."""
+def _compress(data: bytes, with_matches: bool) -> bytes:
+    """A zstd frame with long matches or next to none. No level of imagecodecs gives either."""
     zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
     named = zstd.CompressionParameter
-    literal_mode = 1002  # ZSTD_c_literalCompressionMode; a long step would turn Huffman off
-    options = {named.strategy: zstd.Strategy.fast, named.target_length: 1024, literal_mode: 1}
+    if with_matches:  # each takes time to decode, so a deeper search for fewer of them pays
+        options = {named.compression_level: 9, named.min_match: 6, named.search_log: 6}
+    else:
+        literal_mode = 1002  # ZSTD_c_literalCompressionMode; a long step would turn Huffman off
+        options = {named.strategy: zstd.Strategy.fast, named.target_length: 1024, literal_mode: 1}
     return zstd.compress(data, options=options)
 
 
