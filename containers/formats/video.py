@@ -52,7 +52,7 @@ class VideoTrack(PictureTrack):
         def use(decoder: Decoder) -> np.ndarray:
             def passed(number: int, decoded: Any) -> None:
                 if decoder.has_long_groups:  # going back would cost the whole group again
-                    memory.keep((path, number), decoded, sum(p.buffer_size for p in decoded.planes))
+                    memory.keep((path, number), decoded, decoder.detach(decoded))
 
             number = self.number(sequence, frame, decoder.timeline)
             pixels = decoder.pixels(memory.kept((path, number)) or decoder.decode(number, passed))

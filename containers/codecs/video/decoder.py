@@ -110,6 +110,20 @@ class Decoder:
                     break
         raise ValueError("a key frame is gone; open the data set again if the file has changed")
 
+    def detach(self, frame: Any) -> int:
+        """Move a frame that is to be kept into memory of its own, and give the bytes of that.
+
+        Else its buffer would go back to the decoder's pool, which never shrinks. Only FFmpeg can
+        copy all that colour conversion heeds, and does so if a frame is shared, as with a packet.
+        """
+        with as_data_errors(self.path):
+            wrapper = self._av.CodecContext.create("wrapped_avframe", "w")
+            wrapper.width, wrapper.height = frame.width, frame.height
+            wrapper.pix_fmt = frame.format.name
+            _sharing = wrapper.encode(frame)
+            frame.make_writable()
+        return sum(plane.buffer_size for plane in frame.planes)
+
     def pixels(self, frame: Any) -> np.ndarray:
         """RGB, or uint16 for deep grey. It may be a view of PyAV's memory."""
         if self.timeline.is_deep_grey:

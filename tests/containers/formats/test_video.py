@@ -319,6 +319,26 @@ def test_2000_videos_are_read_with_128_descriptors(tmp_path):
     assert files_later == files and memory_later < memory + 30
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other allocators keep freed memory longer")
+def test_open_videos_do_not_hold_on_to_frames_that_were_given_up(tmp_path):
+    frames = [picture(0, 480, 640)] * 40  # 18 MiB when decoded
+    first = write_video(tmp_path / "0.mp4", frames, "mpeg4", {"g": "40"})
+    for number in range(1, 12):
+        os.link(first, tmp_path / f"{number}.mp4")
+    script = """
+        import sys, psutil
+        from containers import open_store
+        from containers.formats import recent
+        recent._CHUNKS.limit = 16 << 20
+        store = open_store(sys.argv[1])
+        for last in range(39, 480, 40):
+            store.read([last])
+            print(psutil.Process().memory_info().rss >> 20)
+    """
+    memory = list(map(int, run_python(script, tmp_path).split()))
+    assert memory[-1] - memory[1] < 10 * 6  # a decoder itself needs a few frames
+
+
 def test_workers_give_the_same_bytes_after_the_parent_used_video(tmp_path):
     for number in range(3):
         write_video(tmp_path / f"{number}.mp4", range(100 * number, 100 * number + 30))
