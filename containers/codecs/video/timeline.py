@@ -13,8 +13,10 @@ from containers.codecs.video import h264
 from containers.codecs.video.opening import as_data_errors, open_stream
 from containers.files import cache_folder, replacing
 
-_VERSION, _SMALLEST_SAVED = 3, 1 << 18
+_VERSION, _SMALLEST_SAVED = 4, 1 << 18
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
+
+_Packet = tuple[int | None, bool, bool]  # its stamp, and whether it is a key frame, or hidden
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def load(path: str, stream: int) -> Timeline:
 def _scan(av: Any, path: str, number: int) -> Timeline:
     container, stream = open_stream(av, path, number)
     with container:
-        packets, first = list[tuple[Any, bool, bool]](), None
+        packets, first = list[_Packet](), None
         end, codec = 0.0, stream.codec_context  # the end of any stream, in seconds
         is_cut = has_losses = is_open = False
         for packet in container.demux():
@@ -99,18 +101,37 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
         is_cut |= end + max(0.2, 2 / rate) < _stated_end(container, stream, len(packets))
         tick, is_reordered = float(stream.time_base), bool(codec.has_b_frames)
         is_avi = container.format.name == "avi"
+        if "matroska" in container.format.name and first.pts is not None:
+            packets = _without_early(packets, first.pts)
     is_deep_grey = first.format.name.startswith("gray") and 8 < first.format.bits_per_pixel <= 16
     turns = round(first.rotation / 90) % 4
     facts = has_losses, is_open, first.height, first.width, is_deep_grey, turns
     stamps, is_key, is_discarded = map(np.array, zip(*packets, strict=True))
-    # Stamps may be absent or repeat, and AVI gives them in the order of decoding.
-    if stamps.dtype == object or len(np.unique(stamps)) < len(stamps) or (is_avi and is_reordered):
+    # AVI gives stamps in the order of decoding.
+    if (is_avi and is_reordered) or not _give_the_order(stamps, is_key, is_discarded):
         count = max(int((~is_discarded).sum()) - _MOST_EARLY * (is_cut and is_reordered), 1)
         return Timeline(np.arange(count), np.zeros(0, np.int64), 1 / rate, is_cut, *facts)
     shown = np.sort(stamps[~is_discarded & (stamps >= min(first.pts, stamps[0]))])
     count = _count_before_hole(shown, is_cut) if is_reordered else len(shown)
     is_cut |= count < len(shown)
     return Timeline(shown[:count], np.sort(stamps[is_key]), tick, is_cut, *facts)
+
+
+def _without_early(packets: list[_Packet], start: int) -> list[_Packet]:
+    """Matroska's stamps below 0 read as none. A cut leaves them after its first key frame."""
+    stamps = [stamp for stamp, _, _ in packets]
+    later = next((n for n, stamp in enumerate(stamps) if (stamp or start) > start), len(stamps))
+    if stamps[0] != start or None in stamps[later:]:
+        return packets
+    return [packet for packet in packets if packet[0] is not None]
+
+
+def _give_the_order(stamps: np.ndarray, is_key: np.ndarray, is_discarded: np.ndarray) -> bool:
+    """Stamps may be absent or repeat, or step back where recordings were joined."""
+    if stamps.dtype == object or len(np.unique(stamps)) < len(stamps):
+        return False
+    groups = np.cumsum(is_key)[~is_discarded]  # frames are reordered only within these
+    return bool((np.diff(groups[stamps[~is_discarded].argsort()]) >= 0).all())
 
 
 def _stated_end(container: Any, stream: Any, packets: int) -> float:

@@ -15,7 +15,14 @@ from containers.codecs.video.decoder import Decoder
 from containers.errors import DataError
 from containers.formats.recent import Memory
 from dataloader import SeqDataLoader
-from tests.containers.formats.videos import decoded, numbers, packets, picture, write_video
+from tests.containers.formats.videos import (
+    copy_video,
+    decoded,
+    numbers,
+    packets,
+    picture,
+    write_video,
+)
 from tests.support import exact, run_python
 
 OPEN = "keyint=12:min-keyint=12:bframes=3:b-adapt=0:scenecut=0:open-gop=1"
@@ -132,6 +139,32 @@ def test_a_recording_that_starts_between_key_frames_starts_at_the_next(tmp_path,
     path.write_bytes(path.read_bytes()[packets(path)[3][0] :])
     store = open_store(path)
     assert numbers(store.read([29, 0, 15]).video) == [39, 10, 25]
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+@pytest.mark.parametrize("kind", ["open.mp4", "open-hevc.mp4"])
+def test_a_copy_from_an_open_key_frame_on_starts_there(tmp_path, kind, suffix, forgetful):
+    source = write_video(tmp_path / kind, **KINDS[kind])
+    path = copy_video(source, tmp_path / f"copy.{suffix}", slice(9, None))  # frame 9 comes after 10
+    assert numbers(whole(assert_equals_pyav(path))) == list(range(10, 40))
+
+
+@pytest.mark.filterwarnings("ignore:.*has lost data")  # the packets' counters start anew
+@pytest.mark.parametrize("starts", [(200, 10), (10, 200, 100), (10, 11), (10, 10), (10, 200)])
+def test_joined_recordings_keep_their_order_whatever_their_stamps(tmp_path, starts, forgetful):
+    parts = []
+    for number, start in enumerate(starts):
+        frames, stamps = range(20 * number, 20 * number + 20), range(start, start + 40, 2)
+        parts.append(write_video(tmp_path / "part.ts", frames, stamps=stamps).read_bytes())
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(parts))
+    assert numbers(whole(assert_equals_pyav(path))) == list(range(20 * len(starts)))
+
+
+def test_a_trimmed_copy_ends_before_the_frames_that_it_lost(tmp_path):
+    path = copy_video(write_video(tmp_path / "a.mp4"), tmp_path / "b.mp4", slice(30))
+    assert numbers(np.array(list(decoded(path))))[-2:] == [28, 32]
+    with pytest.warns(UserWarning, match="cut short after 29 frames"):
+        assert open_store(path).fps == 25
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])

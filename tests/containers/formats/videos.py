@@ -61,6 +61,18 @@ def write_video(
     return path
 
 
+def copy_video(source, path, part):
+    """A slice of the packets, with the first at time 0, as `ffmpeg -c copy` cuts."""
+    with av.open(str(source)) as old, av.open(str(path), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0], opaque=True)
+        chosen = [packet for packet in old.demux(video=0) if packet.size][part]
+        start = chosen[0].pts
+        for packet in chosen:
+            packet.pts, packet.dts, packet.stream = packet.pts - start, packet.dts - start, stream
+            new.mux(packet)
+    return path
+
+
 def _frame(value):
     value = picture(value) if isinstance(value, int) else value
     if isinstance(value, np.ndarray):
