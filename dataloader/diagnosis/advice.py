@@ -28,6 +28,7 @@ class Change(NamedTuple):
     text: str
     options: dict[str, Any]  # of the loader
     gain: float | None = None  # as a factor, where the times so far allow an estimate
+    ends_decoding: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Advisor:
         if not self._is_on_device and (is_whole or size >= 2 * self._cache_size):
             text = f'use cache_size="{size // _MIB}MiB"' + ", which holds every frame" * is_whole
             gain = self._gain_without(1) if is_whole else None
-            yield Change("cache", text, {"cache_size": size}, gain)
+            yield Change("cache", text, {"cache_size": size}, gain, ends_decoding=is_whole)
 
     def _pool(self) -> Iterator[Change]:
         nodes, caches = self.schedule.node.walk(), self._caches

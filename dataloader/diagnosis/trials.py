@@ -4,8 +4,9 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,7 @@ _CHOICES = "keys", "exclude", "rename", "sequences", "split", "skip"
 _WHOLE: dict[str, Any] = dict.fromkeys([*_CHOICES, "anchor_range"])
 _WHOLE |= {"one_per_sequence": False, "drop_last": False, "rank": 0, "world_size": 1}
 _NO_CACHE = {"cache_size": 0, "device_cache_size": None}
+_FILLING = "with the cache still filling"
 
 
 class _Sample(View):
@@ -38,6 +40,7 @@ class _Sample(View):
         super().__init__(chosen.store)
         edges = chosen.index._runs.edges
         self.lengths, self.splits = np.diff([*edges[edges < count], count]), {}
+        self.count, self.share = count, count / chosen.store.lengths.sum()
         self._index = chosen.index
 
     def _frames(self, frames: Any) -> Any:
@@ -45,6 +48,11 @@ class _Sample(View):
 
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         return iter(())
+
+
+class _Result(NamedTuple):
+    gain: float
+    remark: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,8 +64,8 @@ class Trials:
     rate: float  # of that run
 
     def report(self) -> dict[str, Any]:
-        changes, is_mixture = self.advisor.changes(), isinstance(self.options["source"], Mixture)
-        trials = [self._run(each) for each in changes if not (is_mixture and each.name == "pack")]
+        changes = self.advisor.changes()
+        trials = [self._run(each) for each in changes if self._has_sample or each.name != "pack"]
         return {"trials": trials, "advice": _verdict(trials)}
 
     def _run(self, change: Change) -> dict[str, Any]:
@@ -67,28 +75,42 @@ class Trials:
             gain, remark = 0.0, f"not possible: {error}"
         return {"name": change.name, "change": change.text, "gain": gain, "remark": remark}
 
-    def _measure(self, label: str, changed: dict[str, Any]) -> dict[str, Any]:
+    def _measure(self, label: str, changed: dict[str, Any]) -> _Result:
         with self.make(**unshared(self.options) | changed) as loader:
-            return measure(loader, self.seconds, f"Trying {label}")[1]
+            figures = measure(loader, self.seconds, f"Trying {label}")[1]
+        remark = "" if figures["cache_is_settled"] else _FILLING
+        return _Result(figures["windows_per_second"] / self.rate, remark)
 
-    def _setting(self, change: Change) -> tuple[float, str]:
-        figures = self._measure(change.name, change.options)
-        remark = "" if figures["cache_is_settled"] else "with the cache still filling"
-        return figures["windows_per_second"] / self.rate, remark
+    def _setting(self, change: Change) -> _Result:
+        result = self._measure(change.name, change.options)
+        if not (result.remark and change.ends_decoding and self._has_sample):
+            return result
+        gain, remark = self._measure(
+            change.name, _WHOLE | change.options | {"source": self._sample}
+        )
+        return _Result(gain, remark or f"once it is full, judged by {self._sample.count} frames")
 
-    def _packing(self) -> tuple[float, str]:
-        """The first frames, packed and as they are. A cache would hold all of so few."""
-        chosen = store_source(self.options["source"], **{n: self.options[n] for n in _CHOICES})
-        count = min(max(_SAMPLE_FRAMES, 4 * self.advisor.window_span), chosen.bound)
-        sample, total = _Sample(chosen, count), chosen.store.lengths.sum()
+    def _packing(self) -> _Result:
+        """Against the real run: so few frames of a video would stay decoded in its reader."""
+        sample, hits = self._sample, self.advisor.lately.hit_rate
         with tempfile.TemporaryDirectory(prefix="framefeed-") as folder:
-            size = self._pack(sample, root := Path(folder, "packed")) * total / count
-            before, after = (
-                self._measure("pack", _WHOLE | _NO_CACHE | {"source": source})["windows_per_second"]
-                for source in (sample, root)
-            )
-        remark = f"on {count} frames with no cache; all would take about {size_text(size)}"
-        return after / before, remark
+            size = self._pack(sample, root := Path(folder, "packed")) / sample.share
+            packed = _WHOLE | {"source": root}
+            # A cache would hold all of so few, so time both ways and weigh them by the real run.
+            cost = (1 - hits) / self._measure("pack", packed | _NO_CACHE).gain
+            if hits:
+                cost += hits / self._measure("pack", packed).gain
+        remark = f"judged by {sample.count} frames; all would take about {size_text(size)}"
+        return _Result(1 / cost, remark)
+
+    @property
+    def _has_sample(self) -> bool:
+        return not isinstance(self.options["source"], Mixture)
+
+    @cached_property
+    def _sample(self) -> _Sample:
+        chosen = store_source(self.options["source"], **{n: self.options[n] for n in _CHOICES})
+        return _Sample(chosen, min(max(_SAMPLE_FRAMES, 4 * self.advisor.window_span), chosen.bound))
 
     def _pack(self, store: FormatStore, root: Path) -> int:
         keys = stored_keys.choose("packed", store.schema, {}, "fast")
@@ -103,6 +125,9 @@ class Trials:
 
 def _verdict(trials: list[dict[str, Any]]) -> str:
     best = max(trials, key=lambda trial: trial["gain"])
-    if best["gain"] < WORTHWHILE:
-        return f"none of the changes tried gains {WORTHWHILE - 1:.0%}"
-    return f"{best['change']}: measured {best['gain']:.1f}x as fast"
+    if best["gain"] >= WORTHWHILE:
+        remark = f" ({best['remark']})" * bool(best["remark"])
+        return f"{best['change']}: measured {best['gain']:.1f}x as fast{remark}"
+    doubt = ", but a cache was still filling: try for longer"
+    is_open = any(trial["remark"] == _FILLING for trial in trials)
+    return f"none of the changes tried gains {WORTHWHILE - 1:.0%}" + doubt * is_open

@@ -1,10 +1,15 @@
 import copy
 import itertools
 import time
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from dataloader import Mixture, SeqDataLoader
+from dataloader.diagnosis import trials
+from dataloader.diagnosis.advice import Advisor
+from dataloader.runtime.meter import Totals
 from dataloader.transforms import Resize
 from tests.support import CodedStore, exact, noisy
 
@@ -56,7 +61,45 @@ def test_packing_is_tried_on_chosen_frames_and_enough_for_a_window():
     store, options = CodedStore([300, 1500], before=unreadable), {"cache_size": 0, "num_workers": 0}
     loader = SeqDataLoader(store, 4, offsets=iter([0, 299]), sequences=[1], **options)
     [pack] = (trial for trial in loader.stats(try_for=0.02)["trials"] if trial["name"] == "pack")
-    assert pack["gain"] > 0 and pack["remark"].startswith("on 1200 frames")
+    assert pack["gain"] > 0 and pack["remark"].startswith("judged by 1200 frames")
+
+
+def report_from(monkeypatch, rate_of, source, hits=0):
+    """Of a real run at 10 windows a second. A rate of None is 10, with the cache still filling."""
+
+    def measure(loader, *_):
+        rate = rate_of(loader._options["source"], loader._options["cache_size"])
+        return None, {"windows_per_second": rate or 10, "cache_is_settled": bool(rate)}
+
+    monkeypatch.setattr(trials, "measure", measure)
+    loader = SeqDataLoader(source, 4, cache_size=1000, num_workers=0)
+    counts = Counter(frames_decoded=100 - hits, cache_hits=hits)
+    advisor = Advisor(loader._schedule, 0, Totals(100, 9, 1, 0, counts, Counter(read=9)))
+    return trials.Trials(SeqDataLoader, loader._options, advisor, 1, 10).report()
+
+
+@pytest.mark.parametrize(("hits", "gain"), [(0, 5), (50, 8)])
+def test_packing_is_weighed_against_the_real_run_at_its_hit_rate(monkeypatch, hits, gain):
+    def rate_of(source, cache_size):
+        if isinstance(source, Path):
+            return 200 if cache_size else 50
+        return 10 if source is store else 1000  # a video's reader keeps a sample decoded
+
+    report = report_from(monkeypatch, rate_of, store := CodedStore([400]), hits)
+    assert report["advice"].startswith("convert it")
+    assert f"measured {gain}.0x as fast (judged by 256 frames" in report["advice"]
+
+
+def test_a_cache_that_fills_slowly_is_judged_by_a_sample_or_left_open(monkeypatch):
+    def rate_of(source, cache_size):
+        if cache_size <= 1000:
+            return 10
+        return 900 if isinstance(source, trials._Sample) else None
+
+    advice = report_from(monkeypatch, rate_of, CodedStore([400]))["advice"]
+    assert "holds every frame: measured 90.0x as fast (once it is full" in advice
+    advice = report_from(monkeypatch, rate_of, Mixture([CodedStore(), CodedStore()]))["advice"]
+    assert advice.startswith("none") and advice.endswith("still filling: try for longer")
 
 
 def test_the_arguments_are_those_of_the_loaders_making(data, monkeypatch):
