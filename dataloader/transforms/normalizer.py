@@ -13,7 +13,8 @@ from containers.keys import INFO, PRESENT, Patterns
 _VERSION = 1
 _ENDS = {"min_max": ("min", "max"), "quantile": ("q01", "q99")}
 _NARROWEST_QUANTILES = 0.01  # of the whole range; a gripper may be shut in 99% of frames
-_RESOLUTION = 1e-6  # of a value's size; a smaller spread is float32's rounding
+# Of a value's size: a smaller spread is only rounding.
+_FLOAT32_NOISE, _FLOAT64_NOISE = 1e-6, 1e-14
 
 
 class Normalizer:
@@ -41,7 +42,7 @@ class Normalizer:
         constant = []
         for key in table if keys is None else key_patterns.match(keys, table, "keys"):
             centre, spread = _centre_and_spread(key, table[key], method)
-            is_flat = ~(spread > np.maximum(least, _RESOLUTION * np.abs(centre)))
+            is_flat = ~(spread > np.maximum(least, _noise(table[key]) * np.abs(centre)))
             constant += [f"{key}{np.flatnonzero(is_flat).tolist()}"] * bool(is_flat.any())
             self._scales[key] = np.nan_to_num(centre), np.where(is_flat, 1, spread)
         if constant:
@@ -90,7 +91,8 @@ class Normalizer:
                 f"{list(centre.shape)}"
             )
         if (dtype := leaves.dtype_of(values)) not in (np.float32, np.float64):
-            is_wide = dtype.itemsize == 8 and not leaves.is_tensor(values)
+            has_doubles = not (leaves.is_tensor(values) and values.is_mps)
+            is_wide = dtype.itemsize >= 4 and has_doubles  # float32 has too few digits for these
             values = leaves.astype(values, np.float64 if is_wide else np.float32)
         return values, leaves.like(centre, values), leaves.like(spread, values)
 
@@ -124,6 +126,14 @@ def _zero_unless(mask: Any, values: Any) -> Any:
         mask = leaves.like(mask, values, bool)
     mask = mask.reshape((*mask.shape, *[1] * (values.ndim - mask.ndim)))
     return leaves.library(values).where(mask, values, 0)
+
+
+def _noise(facts: Mapping[str, Any]) -> np.ndarray:
+    """Statistics do not say the data's type, but extremes that float32 cannot hold tell."""
+    low, high = (np.array(facts.get(name, 0), float) for name in ("min", "max"))
+    with np.errstate(over="ignore"):
+        is_narrow = (low.astype(np.float32) == low) & (high.astype(np.float32) == high)
+    return np.where(is_narrow, _FLOAT32_NOISE, _FLOAT64_NOISE)
 
 
 def _centre_and_spread(

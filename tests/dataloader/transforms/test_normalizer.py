@@ -40,6 +40,27 @@ def test_a_near_constant_joint_stays_bounded_with_a_warning(method):
     assert np.abs(normalizer({"action": values + 0.01}).action).max() < 5
 
 
+@pytest.mark.parametrize("convert", [np.asarray, torch.as_tensor])
+@pytest.mark.parametrize(
+    "values",
+    [
+        5.4e6 + np.arange(200) / 20,  # metres on a map
+        1_700_000_000_000 + np.arange(200) * 33,
+        1_700_000_000 + np.arange(200, dtype=np.int32),
+    ],
+    ids=lambda values: str(values.dtype),
+)
+def test_wide_numbers_far_from_zero_keep_their_digits(values, convert):
+    scaled = fitted(values, "min_max")({"action": convert(values)}).action
+    np.testing.assert_allclose(np.asarray(scaled), np.linspace(-1, 1, 200), atol=1e-6)
+
+
+def test_the_rounding_of_float32_far_from_zero_is_not_blown_up():
+    with pytest.warns(UserWarning, match="barely vary"):
+        normalizer = fitted(values := np.float32([5.4e6, 5.4e6 + 0.5]))
+    assert np.abs(normalizer({"action": values}).action).max() <= 0.5
+
+
 def test_a_gripper_that_seldom_opens_is_scaled_by_its_range():
     values = (np.arange(1000) < 3).astype(np.float32)
     scaled = fitted(values, "quantile")({"action": values}).action
