@@ -47,12 +47,15 @@ def compute_statistics(
     common |= {"sequences": sequences, "split": split, "skip": skip}
     totals: dict[str, Tally] = {}
     shapes: dict[str, tuple[int, ...]] = {}
+    passed_over: list[str] = []
 
     def measure(own: Mapping[str, Any]) -> None:
         store = choose(opened(own["source"]), own["keys"], own["exclude"], own.get("rename"))
         chosen = chosen_sequences(store, own.get("sequences"), own.get("split"))
         index = SequenceIndexMap(store.lengths, chosen, own.get("skip"))
-        found = _shapes(store, images, patterns or [])
+        if not (found := _shapes(store, images, patterns or [])):
+            passed_over.extend(store.schema)
+            return
         for key, shape in found.items():
             if shapes.setdefault(key, shape) != shape:
                 raise ValueError(
@@ -69,6 +72,9 @@ def compute_statistics(
                     measure(own)
     else:
         measure(common | {"source": source})
+    if passed_over and not totals:
+        listed = ", ".join(dict.fromkeys(passed_over))
+        raise ValueError(f"no numbers among {listed}; pictures need images=True")
     if not totals:
         raise ValueError("no source of the mixture keeps any of these keys")
     if spoilt := [key for key, total in totals.items() if (total.count < total.rows).any()]:
@@ -113,6 +119,4 @@ def _shapes(store: FormatStore, images: bool, named: list[str]) -> dict[str, tup
             shapes[key] = field.shape[2:] if key in pictures else field.shape
         elif key in named:
             raise ValueError(f"{key!r} is {field}, which has no statistics")
-    if not shapes:
-        raise ValueError(f"no numbers among {', '.join(store.schema)}; pictures need images=True")
     return shapes

@@ -75,10 +75,11 @@ def test_a_mixture_pools_each_key_over_the_sources_that_have_it():
         MemoryStore({"action": values[:10]}),
         {"source": second, "rename": {"actions": "action"}, "sequences": [0]},
         MemoryStore({"other": values}),
+        MemoryStore({"rgb": np.ones((2, 8, 8, 3), np.uint8)}),
     ]
     assert_describes(compute_statistics(Mixture(sources), "action")["action"], values[:25])
     assert_describes(compute_statistics(Mixture(sources))["other"], values)
-    with pytest.raises(ValueError, match=r"'action' is \[\] here.*source 3"):
+    with pytest.raises(ValueError, match=r"'action' is \[\] here.*source 4"):
         compute_statistics(Mixture([*sources, MemoryStore({"action": values[:, 0]})]))
 
 
