@@ -260,10 +260,10 @@ def _fps(node: Node) -> float | None:
     return rates.pop() if len(rates) == 1 and set(steps) <= {1} else None
 
 
-def _axes(node: Node) -> Axes | None:
-    """The leading axes of the node's items, if the graph tells."""
-    if not node.children:
-        return Axes(batch=False, time=False) if isinstance(node, StoreSource) else None
-    if (below := _axes(node.child)) is None or isinstance(node, Unbatch):
-        return None
-    return Axes(below.batch or isinstance(node, Batch), below.time or isinstance(node, Window))
+def _axes(node: Node) -> Axes:
+    """The leading axes of the node's items, as far as the graph tells."""
+    if not node.children or isinstance(node, Unbatch):
+        return Axes(batch=False, time=False if isinstance(node, StoreSource) else None)
+    batch, time = _axes(node.child)
+    time = None if time is None else time or isinstance(node, Window)
+    return Axes(batch or isinstance(node, Batch), time)

@@ -76,6 +76,11 @@ def resize(picture: np.ndarray, out: np.ndarray, blends: bool) -> None:
         return
     import cv2
 
-    method = cv2.INTER_AREA if rows < height or columns < width else cv2.INTER_LINEAR
-    source = picture.astype(np.float32) if picture.dtype == np.float16 else picture
-    out[...] = cv2.resize(source, (columns, rows), interpolation=method).reshape(out.shape)
+    result = picture.astype(np.float32) if picture.dtype == np.float16 else picture
+    # In two steps, since OpenCV stops averaging as soon as either side grows.
+    if rows < height or columns < width:
+        shrunk = min(columns, width), min(rows, height)
+        result = cv2.resize(result, shrunk, interpolation=cv2.INTER_AREA)
+    if rows > height or columns > width:
+        result = cv2.resize(result, (columns, rows), interpolation=cv2.INTER_LINEAR)
+    out[...] = result.reshape(out.shape)

@@ -14,14 +14,15 @@ _COLOUR_WORDS = "rgb|colou?r|image|img|pixel|gr[ae]y|cam"
 _EXACT_WORDS = "depth|disparity|mask|seg|label|annotation|instance|semantic"
 _VECTOR_WORDS = "xyz|(?<!view)point|normal|flow|(?<!op)pos|coord|joint|track"
 _INTRINSICS_WORDS = r"intrinsic|camera_matrix|(^|[/._])k$"
-_NO_PICTURE_WORDS = "intrinsic|extrinsic|_to_|action|attention|attn|token|box|embed"
+_NO_PICTURE_WORDS = "intrinsic|extrinsic|^(?!.*depth).*_to_|action|attention|attn|token|box|embed"
 # By the count of their numbers: (fx, fy, cx, cy), or a matrix.
 INTRINSICS_SHAPES = {4: (4,), 9: (3, 3), 12: (3, 4), 16: (4, 4)}
 # What is left of a key without these names its camera.
-_NOT_OF_THE_CAMERA = re.compile(
-    r"(rgb|colou?r|image|img|pixel|gr[ae]y|depth|disparity|mask|seg|segmentation|label|annotation"
-    r"|instance|semantic|intrinsic|matrix|k|cam|camera|obs|observation)s?"
+_KIND = (
+    "(?:rgb|colou?r|image|img|pixel|gr[ae]y|depth|disparity|mask|seg|segmentation|label|annotation"
+    "|instance|semantic|intrinsic|matrix|k)s?"
 )
+_NOT_OF_THE_CAMERA = re.compile(rf"{_KIND}|(cam|camera|obs|observation)s?|raw|rect")
 _SMALLEST_SIDE = 8
 MAX_PIXELS = 1 << 27
 
@@ -90,6 +91,9 @@ def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None)
         return [key for key in schema if key in found]
     schema = {key: field for key, field in schema.items() if not key.startswith(keys.INFO)}
     sizes = {field.shape[:2] for key, field in schema.items() if is_colour(key, field)}
+    exact = {
+        f.shape[:2] for key, f in schema.items() if re.search(_EXACT_WORDS, key, re.IGNORECASE)
+    }
 
     def is_picture(key: str, field: Field) -> bool:
         if is_colour(key, field):
@@ -99,9 +103,10 @@ def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None)
         is_named = bool(re.search(_EXACT_WORDS, key, re.IGNORECASE))
         is_like_one = field.dtype in (np.uint8, np.uint16, bool) or field.shape[:2] in sizes
         if has_sides(field, _SMALLEST_SIDE):
-            # As a grey camera is after ToFloat. It could be depth too, so it is never blended.
-            is_grey = field.shape[2:] == (1,) and re.search(_COLOUR_WORDS, key, re.IGNORECASE)
-            return is_named or is_like_one or bool(is_grey)
+            # As a camera may be after ToFloat. It could be depth too, so it is never blended.
+            was_colour = is_colour(key, Field(field.shape, np.uint8))
+            has_support = field.shape[2:] == (1,) or field.shape[:2] in exact
+            return is_named or is_like_one or (was_colour and has_support)
         return is_named and is_like_one and field.shape[:2] in sizes
 
     return [key for key, field in schema.items() if is_picture(key, field)]
@@ -128,7 +133,8 @@ def cameras(schema: Mapping[str, Field]) -> dict[str, frozenset[str]]:
     """Each key's camera: of the colour keys, the one with the most words, all of which it has."""
 
     def words(key: str) -> frozenset[str]:
-        parts = re.split(r"[/._\-\s]+", key.lower())
+        spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", key).lower()  # as in leftImage
+        parts = [re.sub(rf"^{_KIND}(?=\d+$)", "", each) for each in re.split(r"[/._\-\s]+", spaced)]
         return frozenset(word for word in parts if not _NOT_OF_THE_CAMERA.fullmatch(word))
 
     known = [words(key) for key, field in schema.items() if is_colour(key, field)]

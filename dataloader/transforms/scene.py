@@ -17,11 +17,12 @@ class Axes(NamedTuple):
     """Which leading axes the leaves have."""
 
     batch: bool
-    time: bool
+    time: bool | None  # None if the graph does not know what its items hold
 
 
 class Roles(NamedTuple):
     pictures: list[str]
+    named: list[str]  # those that a pattern asks for without any colour beside them
     cameras: dict[str, frozenset[str]]
 
 
@@ -32,15 +33,15 @@ class Scene:
         if not isinstance(item, Mapping):
             raise TypeError(f"{user} needs a mapping of arrays, got {item!r:.60}")
         self.leaves = Container(item).flatten()
-        self.axes = axes or _guess_axes(self.leaves)
-        lead = sum(self.axes)
+        self.axes = _completed(axes, self.leaves)
+        lead = self.axes.count(True)
         self.schema = {
             key: Field(leaf.shape[lead:], leaves.dtype_of(leaf))
             for key, leaf in self.leaves.items()
             if getattr(leaf, "ndim", -1) >= lead and not key.startswith(INFO)
         }
-        self._facts, self.named = tuple(self.schema.items()), patterns or ()
-        self.pictures, self.cameras = _roles(self._facts, patterns, user)
+        self._facts = tuple(self.schema.items())
+        self.pictures, self.named, self.cameras = _roles(self._facts, patterns, user)
 
     def intrinsics(self) -> dict[str, list[str]]:
         return _intrinsics(self._facts, tuple(self.pictures))
@@ -56,7 +57,12 @@ class Scene:
 def _roles(
     facts: tuple[tuple[str, Field], ...], patterns: tuple[str, ...] | None, user: str
 ) -> Roles:
-    return Roles(kinds.some_pictures(dict(facts), patterns, user), kinds.cameras(dict(facts)))
+    schema, named = dict(facts), []
+    pictures = kinds.some_pictures(schema, patterns, user)
+    for pattern in patterns or ():
+        own = kinds.pictures(schema, pattern)
+        named += [] if any(kinds.is_colour(key, schema[key]) for key in own) else own
+    return Roles(pictures, named, kinds.cameras(schema))
 
 
 @lru_cache(256)
@@ -64,6 +70,13 @@ def _intrinsics(
     facts: tuple[tuple[str, Field], ...], moved: tuple[str, ...]
 ) -> dict[str, list[str]]:
     return kinds.intrinsics(dict(facts), moved)
+
+
+def _completed(known: Axes | None, flat: dict[str, Any]) -> Axes:
+    if known and known.time is not None:
+        return known
+    guess = _guess_axes(flat)
+    return Axes(True, guess.batch) if known and known.batch else guess
 
 
 def _guess_axes(flat: dict[str, Any]) -> Axes:

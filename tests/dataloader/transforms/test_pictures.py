@@ -237,3 +237,58 @@ def test_pictures_stay_pictures_as_floats():
 def test_depth_does_not_move_without_colour_whose_channels_are_first():
     with pytest.raises(ValueError, match="RandomFlip needs channels last, but 'left/rgb'"):
         Compose([ChannelsFirst(), RandomFlip()])(scene(2), rng())
+
+
+@pytest.mark.parametrize(
+    ("colour", "channels", "depth"),
+    [
+        ("image", (), "depth"),
+        ("image", (4,), "depth"),
+        ("tracking_cam", (3,), "depth"),
+        ("color/image_raw", (3,), "aligned_depth_to_color/image_raw"),
+    ],
+)
+def test_floats_still_move_with_their_depth(colour, channels, depth):
+    ramp = np.indices((1, 9, 20, *channels))[2].astype(np.uint8)
+    given = {colour: ramp, depth: np.indices((1, 9, 20))[2].astype(np.uint16)}
+    moved = Compose([ToFloat(), RandomFlip(1)])(given, rng())
+    assert moved[depth].flat[0] == round(moved[colour].flat[0] * 255) == 19
+
+
+@pytest.mark.parametrize(
+    ("colour", "depth", "other"),
+    [
+        ("rgb1", "depth1", "rgb2"),
+        ("leftImage", "leftDepth", "rightImage"),
+        ("robot0_cam1/color_raw", "robot0_cam1/depth", "robot1_cam0/color_raw"),
+    ],
+)
+def test_usual_names_tell_the_camera(colour, depth, other):
+    one = scene(20, 1).left
+    given = {colour: one.rgb, depth: one.depth, other: one.rgb}
+    moved = RandomCrop(8, per="camera")(given, rng())
+    assert (moved[colour][..., 0] // 4 == moved[depth] % 100).all()
+    assert (moved[colour] != moved[other]).any()
+
+
+@pytest.mark.parametrize("turn", [(0, 1, 2), (1, 0, 2)])
+def test_a_side_that_shrinks_is_averaged_while_the_other_grows(turn):
+    line = np.zeros((8, 40, 3), np.uint8)
+    line[:, 6] = 200
+    size = [(16, 10)[axis] for axis in turn[:2]]
+    resized = Resize(size)({"rgb": line.transpose(turn)}).rgb.transpose(turn)
+    assert (resized[..., 0] == [0, 50, *[0] * 8]).all()
+
+
+@pytest.mark.parametrize("lead", [(), (3,)], ids=["frames", "windows"])
+def test_a_batch_of_a_users_items_gets_a_draw_for_each(lead):
+    batches = Dataset.from_indexable([scene(*lead).left] * 8).batch(8)
+    for each in (batches, batches.unbatch().batch(8)):
+        corners = each.map(RandomCrop(8), random=True)[0].depth[..., 0, 0].reshape(8, -1)
+        assert len(np.unique(corners)) > 1 and (corners == corners[:, :1]).all()
+
+
+@pytest.mark.parametrize(("keys", "dtype"), [("a/ir", "f4"), ("*/ir", "f4"), ("a", "u2")])
+def test_a_pattern_that_finds_no_colour_names_what_it_finds(keys, dtype):
+    given = {"a/rgb": scene(1).left.rgb, "a/ir": scene(1).left.depth}
+    assert ToFloat(keys=["a/rgb", keys])(given).a.ir.dtype == dtype
