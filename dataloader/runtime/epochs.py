@@ -64,6 +64,11 @@ class Epochs:
         if not (self._running() and self.saved.epoch == epoch):
             self.prepare_next()
 
+    def return_to(self, earlier: "Epochs") -> None:
+        """Undo what iterators did since this copy was made, unless a position was set since."""
+        if self._setting == earlier._setting:
+            vars(self).update(vars(earlier))
+
     def before_batch(self, cursor: Cursor) -> None:
         if cursor.has_begun:
             takes_next = self._is_loaded and self._running() is cursor

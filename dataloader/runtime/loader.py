@@ -6,8 +6,9 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from functools import cached_property, partial
 from typing import Any, Self
 
 from containers import arguments, machine
@@ -122,6 +123,10 @@ class Loader:
         """Let the state be that of the next iterator, and no longer follow a half-used one."""
         with self._lock:
             self._epochs.prepare_next()
+
+    def _bookmark(self) -> Callable[[], None]:
+        """Gives a function that puts the state back, as if no iterator had run meanwhile."""
+        return partial(self._epochs.return_to, copy(self._epochs))
 
     def _annotate(self, batch: Any, outcome: Outcome, send: Send) -> None:
         """For subclasses: add leaves to the batch, each through `send`."""

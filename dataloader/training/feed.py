@@ -2,7 +2,8 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,10 +13,21 @@ from dataloader.training import generators
 from dataloader.training.world import World
 
 
+def _parts(loader: Any) -> dict[str, Any]:
+    """What may decide the order of torch's DataLoader, by the name of its generator in a state."""
+    batch_sampler = getattr(loader, "batch_sampler", None)
+    return {
+        "own": loader,
+        "sampler": getattr(loader, "sampler", None),
+        "batch_sampler": batch_sampler,
+        "inner_sampler": getattr(batch_sampler, "sampler", None),
+    }
+
+
 def set_epoch(loader: Any, epoch: int) -> None:
-    for each in (loader, getattr(loader, "sampler", None)):
+    for each in {id(part): part for part in _parts(loader).values()}.values():
         if hasattr(each, "set_epoch"):
-            each.set_epoch(epoch)  # type: ignore[union-attr]
+            each.set_epoch(epoch)
 
 
 def is_endless(loader: Any) -> bool:
@@ -38,19 +50,39 @@ class Feed:
         self._iterator: Iterator[Any] | None = None
         self._passes = self._taken = 0
         self._opening: dict[str, Any] | None = None  # the generators when this pass began
+        self._is_leading = False
+        self._take_back: Callable[[], None] = lambda: None
         # A hand-written loop takes its first batch before the first checkpoint is saved.
         self.pinned = loader.state_dict() if isinstance(loader, Loader) else None
 
-    def prepare(self) -> None:
-        """Make the loader's state say where the next batch will come from."""
+    @contextmanager
+    def leading(self) -> Iterator[None]:
+        """Our loader's state follows this feed, even if a hook looks at a batch of its own."""
         if self._loader is None:
             raise ValueError("fit needs a loader; without one, use `with trainer.step():`")
         if isinstance(self._loader, Loader) and self._iterator is None:
             self._loader._leave_iterators()
-        self.pinned = None
+            self._mark()
+        self.pinned, self._is_leading = None, True
+        try:
+            yield
+        finally:
+            self._take_back()
+            self._is_leading = False
 
     def take(self, count: int) -> tuple[list[Any], bool]:
         """Up to `count` batches of one pass, and whether that is now known to be over."""
+        self._take_back()
+        try:
+            return self._take(count)
+        finally:
+            self._mark()
+
+    def _mark(self) -> None:
+        if isinstance(self._loader, Loader):
+            self._take_back = self._loader._bookmark()
+
+    def _take(self, count: int) -> tuple[list[Any], bool]:
         if self._iterator is None:
             self._iterator = self._open()
         batches = list(itertools.islice(self._iterator, count))
@@ -76,28 +108,34 @@ class Feed:
             return iter(self._loader)
         set_epoch(self._loader, self._passes)
         if not (self._taken and self._opening):
-            self._opening = generators.capture(self._device) | self._own_generator()
+            self._opening = generators.capture(self._device) | self._own_draws()
             return iter(self._loader)
         with generators.kept(self._device):
             generators.restore(self._opening, self._device)
-            self._restore_own_generator(self._opening)
+            self._restore_own_draws(self._opening)
             iterator = iter(self._loader)
             self._taken = sum(1 for _ in itertools.islice(iterator, self._taken))
         return iterator
 
-    def _own_generator(self) -> dict[str, Any]:
-        own = getattr(self._loader, "generator", None)  # as torch's DataLoader may have
-        return {"own": own.get_state()} if isinstance(own, torch.Generator) else {}
+    def _generators(self) -> dict[str, torch.Generator]:
+        found = {name: getattr(p, "generator", None) for name, p in _parts(self._loader).items()}
+        return {name: each for name, each in found.items() if isinstance(each, torch.Generator)}
 
-    def _restore_own_generator(self, state: Mapping[str, Any]) -> None:
-        if "own" in state and self._own_generator():
-            self._loader.generator.set_state(state["own"])
+    def _own_draws(self) -> dict[str, Any]:
+        return {name: generator.get_state() for name, generator in self._generators().items()}
+
+    def _restore_own_draws(self, state: Mapping[str, Any]) -> None:
+        for name, generator in self._generators().items():
+            if name in state:
+                generator.set_state(state[name])
 
     def state_dict(self) -> dict[str, Any]:
         state = {"passes": self._passes, "taken": self._taken, "length": self.length}
+        if self._is_leading:
+            self._take_back()
         if self._has_state:
             return state | {"loader": self.pinned or self._loader.state_dict()}
-        return state | {"opening": self._opening} | self._own_generator()
+        return state | {"opening": self._opening} | self._own_draws()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self._loader is None:
@@ -109,7 +147,7 @@ class Feed:
             )
         if "loader" in state:
             self._loader.load_state_dict(state["loader"])
-        self._restore_own_generator(state)
+        self._restore_own_draws(state)
         self._iterator, self._opening = None, state.get("opening")
         self._passes, self._taken = state["passes"], state["taken"]
         self.pinned = state.get("loader")

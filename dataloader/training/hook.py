@@ -29,6 +29,7 @@ class Hook:
     is_async = False  # runs when a step is executed, even if that is completed later
 
     _function: Any = None
+    _follows_metric = False  # also runs when an epoch ends without a step, as validation may
 
     def __init__(self, function: Callable[[Trainer], Any] | None = None, **settings: Any) -> None:
         known = "every", "priority", "name", "at_start", "at_end", "needs_model_state", "is_async"

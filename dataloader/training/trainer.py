@@ -88,9 +88,8 @@ class Trainer:
         self._stop.aim(until)
         self._check_epochs_end()
         self._resume(resume)
-        self._feed.prepare()
         try:
-            with self._termination, self._reporting_errors():
+            with self._feed.leading(), self._termination, self._reporting_errors():
                 self._open()
                 self._is_ending |= self._stop.is_reached(self)
                 while not self._is_ending:
@@ -164,7 +163,7 @@ class Trainer:
         self._clock.end_epoch()
         self._executions.end_epoch()
         self.metrics = {}
-        self._run_hooks(lambda _, trigger: trigger._fires(self, self._clock))
+        self._run_hooks(lambda h, trigger: trigger._fires(self, self._clock) or h._follows_metric)
 
     def _run_hooks(self, is_due: Callable[..., bool]) -> None:
         self._is_ending |= self._stop.is_reached(self)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _PRECISIONS = {None: None, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
+_Metrics = dict[str, torch.Tensor]
+
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [each for group in optimizer.param_groups for each in group["params"]]
@@ -77,16 +79,17 @@ class Update:
     ) -> bool:
         for optimizer in trainer.optimizers.values():
             optimizer.zero_grad()
-        step.metrics, pieces = {}, [piece for part in parts for piece in self._cut(*part)]
+        pieces, reports = [piece for part in parts for piece in self._cut(*part)], []
         try:
             for number, (batch, size) in enumerate(pieces, start=1):
                 with trainer._models.accumulating(is_last=number == len(pieces)):
-                    self._backward(trainer, step, batch, size, size / mean_samples)
+                    reports.append((self._backward(trainer, batch, size / mean_samples), size))
         except torch.OutOfMemoryError:
             is_stuck = max(size for _, size in pieces) <= 1 or trainer._models.self_averaging
             if is_stuck or not self._splits:
                 raise
             return False
+        step.metrics = _averaged(reports)
         return True
 
     def _cut(self, batch: Any, size: int) -> Iterator[tuple[Any, int]]:
@@ -96,7 +99,7 @@ class Update:
         for start in range(0, size, most):
             yield batches.rows(batch, start, start + most), min(most, size - start)
 
-    def _backward(self, trainer: Trainer, step: Step, batch: Any, size: int, weight: float) -> None:
+    def _backward(self, trainer: Trainer, batch: Any, weight: float) -> _Metrics:
         if self.function is None:
             raise ValueError("fit needs a step function, or an update")
         with self.autocast():
@@ -108,12 +111,11 @@ class Update:
                 "the step function must give one loss with a gradient, alone or under 'loss'; "
                 f"got {result!r:.100}"
             )
-        for key, value in metrics.items():
-            share = widened(value).mean() * (size / step.samples if size else 0)
-            step.metrics[key] = step.metrics[key] + share if key in step.metrics else share
+        means = {key: widened(value).mean() for key, value in metrics.items()}
         trainer._watch.lap("review")
         self._scaler.scale(loss if weight == 1 else loss * weight).backward()
         trainer._watch.lap("backward")
+        return means
 
     def state_dict(self) -> dict[str, Any]:
         return {"scaler": self._scaler.state_dict(), "halvings": self._halvings}
@@ -122,3 +124,13 @@ class Update:
         self._halvings = state["halvings"] * self._splits
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
+
+
+def _averaged(reports: list[tuple[_Metrics, int]]) -> _Metrics:
+    """Each metric, by the samples of those batches that have it."""
+    means: _Metrics = {}
+    for metrics, size in reports:
+        for key, value in metrics.items():
+            share = value * (size and size / sum(n for other, n in reports if key in other))
+            means[key] = means[key] + share if key in means else share
+    return means

@@ -37,6 +37,11 @@ class Checkpoint(Hook):
 
     def open(self, trainer: Trainer) -> None:
         trainer._folder.needed_by("Checkpoint")
+        if any(isinstance(h, Checkpoint) and h._keep != self._keep for h in trainer._hooks):
+            raise ValueError(
+                "Checkpoint hooks share one folder, so one with a smaller keep= would delete the "
+                "files of the other. Give them the same, or copy some with trainer.save(path)"
+            )
 
     def _ranked(self, trainer: Trainer) -> checkpoints.Ranking:
         """The rankings that this step enters."""

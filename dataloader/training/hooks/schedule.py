@@ -1,5 +1,6 @@
 """Schedule."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,10 @@ from dataloader.training.hook import Hook
 from dataloader.training.hooks.checkpoint import full_name
 from dataloader.training.step import Step
 from dataloader.training.trainer import Trainer
+from dataloader.training.triggers import is_pair
 
 FACTOR = "back_off_factor"  # in a parameter group: what BackOff has multiplied its rate by
+_ALWAYS = (1, "iteration")
 
 
 class Schedule(Hook):
@@ -24,7 +27,7 @@ class Schedule(Hook):
     def __init__(
         self,
         schedule: Any,
-        every: Any = (1, "iteration"),
+        every: Any = _ALWAYS,
         *,
         optimizer: str | None = None,
         metric: str = "loss",
@@ -35,6 +38,8 @@ class Schedule(Hook):
         if self._is_function and not callable(schedule):
             raise TypeError(f"schedule must be a scheduler or a function, got {schedule!r:.60}")
         self._schedule, self._optimizer, self._metric = schedule, optimizer, full_name(metric)
+        self._is_watching = isinstance(schedule, ReduceLROnPlateau)
+        self._follows_metric = self._is_watching and is_pair(every) and tuple(every) == _ALWAYS
         self._note_count()
 
     def _note_count(self) -> None:
@@ -61,9 +66,14 @@ class Schedule(Hook):
                 for group in optimizer.param_groups if self._optimizer in (None, name) else ():
                     group["lr"] = rate * group.get(FACTOR, 1)
             return
-        is_watching = isinstance(self._schedule, ReduceLROnPlateau)
-        values = [trainer.metric(self._metric)] if is_watching else []
+        values = [trainer.metric(self._metric)] if self._is_watching else []
         if None in values:
+            if not self._follows_metric:
+                warnings.warn(
+                    f"the scheduler was not stepped, as {self._metric} was not measured when it "
+                    "was due. Without every=, it steps whenever that is measured",
+                    stacklevel=2,
+                )
             return
         backed_off = [group for group in self._schedule.optimizer.param_groups if FACTOR in group]
         for group in backed_off:

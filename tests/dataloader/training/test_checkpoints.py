@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 from dataloader import Dataset
 from dataloader.training import Checkpoint, Hook, Schedule, Trainer, Validate, checkpoints
@@ -39,10 +39,15 @@ def everything_on(out_dir, loader=None, every=1, **options):
     return trainer
 
 
+ITEMS = Dataset.from_store(CodedStore(), keys=["action", "id"]).window(1)
+
+
 def torch_loader(**options):
-    return DataLoader(
-        Dataset.from_store(CodedStore(), keys=["action", "id"]).window(1), 4, True, **options
-    )
+    return DataLoader(ITEMS, 4, True, **options)
+
+
+def own_sampler():
+    return RandomSampler(ITEMS, generator=torch.Generator().manual_seed(1))
 
 
 def peeked():
@@ -57,8 +62,9 @@ def peeked():
         peeked,
         torch_loader,
         lambda: torch_loader(generator=torch.Generator().manual_seed(1)),
+        lambda: DataLoader(ITEMS, batch_sampler=BatchSampler(own_sampler(), 4, False)),
     ],
-    ids=["ours", "peeked", "torch", "torch with a generator"],
+    ids=["ours", "peeked", "torch", "torch with a generator", "torch with one in its sampler"],
 )
 def test_a_resume_from_any_step_ends_with_the_same_bits(make_loader, tmp_path):
     (whole := everything_on(tmp_path / "whole", make_loader())).fit((18, "iteration"))
@@ -69,6 +75,27 @@ def test_a_resume_from_any_step_ends_with_the_same_bits(make_loader, tmp_path):
         torch.manual_seed(99)
         resumed.fit((18, "iteration"), resume=path)
         assert weights(resumed) == weights(whole) and resumed.epoch_detail == 2.25
+
+
+@pytest.mark.parametrize("look", [lambda loader: next(iter(loader)), list], ids=["peek", "pass"])
+def test_a_hook_that_reads_the_training_loader_changes_nothing(look, tmp_path):
+    def run(name, looks, resume=False):
+        trainer = everything_on(tmp_path / name)
+        if looks:
+            trainer.add_hook(lambda t: look(t.loader), every=(2, "iteration"), at_start=True)
+        trainer.fit((2, "epoch"), resume)
+        return weights(trainer), trainer.iteration, trainer.loader.state_dict()
+
+    expected = run("plain", looks=False)
+    assert run("looking", looks=True) == expected
+    for step in (0, 2, 3, 8):
+        assert run(str(step), True, tmp_path / f"looking/checkpoints/ckpt_{step}.pth") == expected
+
+
+def test_checkpoint_hooks_may_not_delete_each_others_files(tmp_path):
+    hooks = [Checkpoint(), Checkpoint((1, "iteration"), keep=1)]
+    with pytest.raises(ValueError, match="smaller keep="):
+        one_weight(hooks, out_dir=tmp_path).fit((1, "epoch"))
 
 
 KILLED = """

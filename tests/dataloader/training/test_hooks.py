@@ -143,6 +143,24 @@ def test_torchs_plateau_scheduler_sees_the_validation_loss():
     assert rates_used(trainer, 5) == [1, 1, 1, 0.1, 0.1]
 
 
+def test_torchs_plateau_scheduler_steps_after_each_pass_of_unknown_length():
+    class Stream:
+        def __iter__(self):
+            return iter(torch.ones(3, 1, 1))
+
+    trainer = one_weight([Validate(Stream(), step=lambda *_: 1.0)], loader=Stream())
+    trainer.add_hook(Schedule(scheduler := lr_scheduler.ReduceLROnPlateau(trainer.optimizer)))
+    trainer.fit((4, "epoch"))
+    assert scheduler.last_epoch == 4
+
+
+def test_a_plateau_scheduler_that_is_due_between_validations_warns():
+    trainer = one_weight([Validate([torch.ones(1, 1)], (3, "iteration"))])
+    trainer.add_hook(Schedule(lr_scheduler.ReduceLROnPlateau(trainer.optimizer), (1, "epoch")))
+    with pytest.warns(UserWarning, match="validation/loss was not measured"):
+        trainer.fit((2, "epoch"))
+
+
 def test_validation_by_batch_equals_one_function_over_the_whole_set():
     def step(model, batch):
         assert not (model.training or torch.is_grad_enabled())

@@ -320,3 +320,20 @@ def test_waiting_for_the_end_of_an_endless_loader_is_noticed(tmp_path):
     assert trainer.iteration == 3
     with pytest.raises(ValueError, match="validation loader repeats without end"):
         trainer.validate(endless)
+
+
+def test_a_metric_is_averaged_over_the_batches_that_report_it():
+    def step(model, batch):  # the batches start at 0, 3, 6 and 9, and the last has one sample
+        return {"loss": copies(model, batch)} | ({"late": batch[0]} if batch[0] > 3 else {})
+
+    trainer = one_weight(step=step, accumulate=4)
+    trainer.fit((1, "iteration"))
+    assert trainer.metric("training/late") == (3 * 6 + 9) / 4
+
+
+def test_a_sampler_inside_a_batch_sampler_is_told_the_epoch():
+    data = torch.utils.data
+    sampler = data.DistributedSampler(items := torch.ones(4, 1), 1, 0)
+    loader = data.DataLoader(items, batch_sampler=data.BatchSampler(sampler, 2, False))
+    one_weight(loader=loader).fit((3, "epoch"))
+    assert sampler.epoch == 2
