@@ -1,6 +1,7 @@
 """The tracks that lie in parquet files: numbers, text, images, and the task's wording."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from containers.formats.tracks import PictureTrack, Track
 from containers.schema import TEXT, Field, allocate, copy_rows
 from containers.store import REMEDY
 
+_FEW_GROUPS = 16  # LeRobot writes one for each episode, and a footer of thousands parses slowly
+_PARSED = 10  # times its stored size, a footer takes in memory
+_LARGE_ROWS = 16  # at a time, since Arrow cannot hold 2 GiB of images in one piece
+
 
 class Tables:
     """Reads a row group at a time. Small columns come together, as opening costs more than they."""
@@ -27,15 +32,21 @@ class Tables:
         if (kept := self._memory.kept((table.path, group, key))) is not None:
             return kept
         names = tuple(n for n in table.columns if n in self.small) if key in self.small else (key,)
-
-        def load() -> Any:
-            with parquet.open_parquet(table.path) as file:
-                return file.read_row_group(group, list(names), use_threads=False)
-
-        result = convert(self._memory.chunk((table.path, group, names), load)[key])
+        read = partial(self._read, table, group, list(names))
+        result = convert(self._memory.chunk((table.path, group, names), read)[key])
         if isinstance(result, parquet.Values):
             self._memory.keep((table.path, group, key), result, 2 * result.array.nbytes)
         return result
+
+    def _read(self, table: Table, group: int, names: list[str]) -> Any:
+        with parquet.open_parquet(table.path, self._memory.kept(table.path)) as file:
+            if file.num_row_groups > _FEW_GROUPS:
+                footer = file.metadata
+                self._memory.keep(table.path, footer, _PARSED * footer.serialized_size)
+            if names[0] in self.small:
+                return file.read_row_group(group, names, use_threads=False)
+            batches = file.iter_batches(_LARGE_ROWS, [group], names, use_threads=False)
+            return parquet.arrow().Table.from_batches(batches)
 
     def parts(self, sequence: int, frames: np.ndarray) -> Iterator[tuple[int, Any, np.ndarray]]:
         """Each row group of these frames, which of them are in it, and their rows there."""

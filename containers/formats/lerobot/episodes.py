@@ -16,6 +16,8 @@ from containers.index_map import Spans
 from containers.progress import survey
 from containers.schema import Field
 
+_SCANNED = "episode_index", "timestamp", "frame_index"
+
 
 class Table(NamedTuple):
     path: str
@@ -37,6 +39,7 @@ class _Scan(NamedTuple):
     table: Table
     owners: np.ndarray | None  # episode_index
     seconds: np.ndarray | None
+    frames: np.ndarray | None  # frame_index
 
 
 def find_episodes(root: Path, metadata: Metadata, findings: Findings) -> list[Episode]:
@@ -54,14 +57,22 @@ def find_episodes(root: Path, metadata: Metadata, findings: Findings) -> list[Ep
     # Rows can be counted through the files only if none is missing.
     total = sum(number_in(row, "length") or 0 for row in metadata.episodes.values())
     first_row = 0 if sum(scan.table.groups.total for scan in scans) == total else None
+    jumbled = []
     for scan in scans:
         for number, start, stop in _cut(scan, metadata, first_row):
+            if scan.frames is not None and (np.diff(scan.frames[start:stop]) < 0).any():
+                jumbled.append(number)
             ticks = _ticks(scan.seconds, start, stop, metadata.fps)
             episode = Episode(number, scan.table, start, stop - start, ticks)
             found[number] = (
                 _listed_one(found[number], episode, metadata) if number in found else episode
             )
         first_row = None if first_row is None else first_row + scan.table.groups.total
+    if jumbled:
+        findings.lacks.append(
+            f"the rows of episodes {paths.some(jumbled)} are not in the order of their "
+            "frame_index, and are read as they lie"
+        )
     listed = metadata.episodes or found
     if unlisted := sorted(found.keys() - listed.keys()):
         findings.ignored.append(f"episodes {paths.some(unlisted)} are not listed in meta/")
@@ -84,7 +95,7 @@ def _scan(path: str) -> _Scan:
         schema = file.schema_arrow
         images = tuple(each.name for each in schema if holds_files(each.type))
         table = Table(path, tuple(schema.names), images, Spans(np.array(sizes, np.int64)))
-        names = [name for name in ("episode_index", "timestamp") if name in table.columns]
+        names = [name for name in _SCANNED if name in table.columns]
         read, columns = file.read(names, use_threads=False), dict[str, np.ndarray]()
     for name in names:
         for shape in ((), (1,)):
@@ -94,7 +105,7 @@ def _scan(path: str) -> _Scan:
                 continue
             columns |= {name: values.array.ravel()} if values.is_sound.all() else {}
             break
-    return _Scan(table, columns.get("episode_index"), columns.get("timestamp"))
+    return _Scan(table, *map(columns.get, _SCANNED))
 
 
 def _cut(scan: _Scan, metadata: Metadata, first_row: int | None) -> list[tuple[int, int, int]]:

@@ -20,9 +20,10 @@ def arrow() -> Any:
 
 
 @contextmanager
-def open_parquet(path: str) -> Iterator[Any]:
+def open_parquet(path: str, footer: Any = None) -> Iterator[Any]:
+    """`footer` is the `metadata` of an earlier opening, which is then not parsed again."""
     try:
-        with arrow().parquet.ParquetFile(path) as file:
+        with arrow().parquet.ParquetFile(path, metadata=footer) as file:
             yield file
     except (arrow().ArrowException, OSError) as error:
         if getattr(error, "errno", None) or isinstance(error, MemoryError):

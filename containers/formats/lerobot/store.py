@@ -1,6 +1,7 @@
 """The store over a LeRobot data set."""
 
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ def _columns(
         try:
             if is_image:
                 images = Images(key, tables, root)
-                images.field, tracks[key] = field_of(images.decode(sequence, 0, None)), images
+                images.field, tracks[key] = _probe(images, sequence, tables), images
                 continue
             if sequence not in samples:
                 names = [name for name in table.columns if name not in table.images]
@@ -73,6 +74,15 @@ def _columns(
     if absent := [repr(key) for key in declared if key not in firsts and declared[key] != "video"]:
         findings.lacks.append(f"the tables have no column {paths.some(absent, 6)}")
     return tracks
+
+
+def _probe(images: Images, sequence: int, tables: Tables) -> Field:
+    """Not by the first row alone, which a camera that starts late leaves null."""
+    length = tables.episodes[sequence].length
+    for frame in (0, length // 2):
+        with suppress(DataError):
+            return field_of(images.decode(sequence, frame, None))
+    return field_of(images.decode(sequence, length - 1, None))
 
 
 def _tasks(

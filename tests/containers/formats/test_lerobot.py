@@ -328,6 +328,37 @@ def test_a_null_or_short_row_fails_alone(v2, cell):
         store.read([6])
 
 
+def test_a_camera_whose_first_image_is_null_fails_only_there(tmp_path):
+    root = write_lerobot(tmp_path, "v2.1", images=True)
+    table = pq.read_table(path := v2_table(root, 0))
+    write_table(path, put(table, "image", [None, *table["image"].to_pylist()[1:]]))
+    store = open_store(root)
+    assert numbers(store.read([1, 7])["image"]) == [1, 7]
+    with pytest.raises(DataError, match="frame 0 of 'image'"):
+        store.read([0])
+
+
+def test_rows_out_of_order_give_a_warning(v2):
+    change_tables(v2, lambda table: put(table, "frame_index", range(len(table))))
+    write_table(v2_table(v2, 1), pq.read_table(v2_table(v2, 1)).take([0, 2, 1]))
+    warned(v2, "rows of episodes 1 are not in the order")
+
+
+def test_a_footer_is_parsed_once_for_all_row_groups(tmp_path, monkeypatch):
+    [path] = write_lerobot(tmp_path, lengths=[40], cameras={}).glob("data/*/*")
+    write_table(path, pq.read_table(path), group=2)
+    store = open_store(tmp_path)
+    parsed, opening = [], pq.ParquetFile
+
+    def counting(path, metadata):
+        parsed.append(metadata is None)
+        return opening(path, metadata=metadata)
+
+    monkeypatch.setattr(pq, "ParquetFile", counting)
+    assert store.read(range(40))["index"].tolist() == list(range(40))
+    assert parsed == [True, *[False] * 19]
+
+
 def test_nested_lists_text_and_images_named_by_path(v2):
     Image.new("RGB", (4, 3), (255, 0, 0)).save(v2 / "red.png")
     cells = {"pose": [[1, 2, 3], [4, 5, 6]], "note": "é", "still": {"path": "red.png"}}
