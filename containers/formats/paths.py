@@ -54,8 +54,12 @@ class Place(NamedTuple):
     frame: str
 
 
-def apply_layout(layout: Any, names: Iterable[str], with_frames: bool) -> dict[str, Place]:
-    """The names that fit a template such as "{key}/{sequence}/{frame}", without its extension."""
+def apply_layout(layout: Any, names: Iterable[str], frame: str = "") -> dict[str, Place]:
+    """The names that fit a template such as "{key}/{sequence}/{frame}", without its extension.
+
+    `frame` is the pattern of a frame's number, if files have one.
+    """
+    with_frames = bool(frame)
     parts = re.split(r"(\{\w*\}|\*)", layout) if isinstance(layout, str) else ["", "{}"]
     holes = [part.strip("{}") for part in parts[1::2]]
     if set(holes) - {"sequence", "key", "frame", "*"} or holes.count("frame") != with_frames:
@@ -63,7 +67,7 @@ def apply_layout(layout: Any, names: Iterable[str], with_frames: bool) -> dict[s
         raise ValueError(f"layout must be like {example!r}, got {layout!r}")
     pattern = re.escape(parts[0])
     for hole, text in zip(holes, parts[2::2], strict=True):
-        pattern += {"frame": f"({NUMBER})", "*": "([^/]*?)"}.get(hole, "([^/]+?)") + re.escape(text)
+        pattern += {"frame": f"({frame})", "*": "([^/]*?)"}.get(hole, "([^/]+?)") + re.escape(text)
     compiled, places = re.compile(pattern), {}
     for name in names:
         if match := compiled.fullmatch(name.rpartition(".")[0]) or compiled.fullmatch(name):

@@ -123,7 +123,7 @@ def _survey(
     root, names = paths.find(path, video.SUFFIXES)
     places = {name: paths.Place(name, "", "") for name in names}
     if layout is not None:
-        places = paths.apply_layout(layout, names, with_frames=False)
+        places = paths.apply_layout(layout, names)
     files = [str(root / name) for name in places]
     sequences, timelines = defaultdict[str, dict[str, str]](dict), {}
     results = survey(lambda file: timeline.load(file, stream), files)

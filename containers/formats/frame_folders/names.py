@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from containers.formats.frame_folders import times
 from containers.formats.paths import NUMBER
 
 _SEQUENCE_WORD = (
@@ -14,8 +15,8 @@ SEQUENCE_NAME = re.compile(
     rf"[\d\W_]+|.*{_SEQUENCE_WORD}[\W_]*\d.*|train|val|valid|test", re.IGNORECASE
 )
 KEY_NAME = re.compile(
-    r"rgb|colou?r|image|img|depth|disparit|mask|label|annotation|semantic|instance|flow(?!er)"
-    r"|normal|camera"
+    r"rgb(?!-?d[\W_])|colou?r|image|img|depth|disparit|mask|label|annotation|semantic|instance"
+    r"|flow(?!er)|normal|camera"
     r"|(^|[^a-z])(cam|disp|seg\w*|ir|left|right|front|wrist|top|side|view|gt|pose)s?($|[^a-z])",
     re.IGNORECASE,
 )
@@ -25,6 +26,7 @@ _SEQUENCE_HEAD = re.compile(
 _BEFORE_A_FRAME = re.compile(r"(frame|step)[\W_]*$", re.IGNORECASE)
 _BEFORE_NO_FRAME = re.compile(rf"(^|[^a-z])({_SEQUENCE_WORD}|cam|camera|view)[\W_]*$", re.I)
 _COPY_MARK = re.compile(r"( - copy| copy( \d+)?| ?\(\d+\))(?=\.\w+$)", re.IGNORECASE)
+_UNIX_TIME = re.compile(r"\d{10}\.\d+")
 _GENERIC = ("", "frame", "frames", "data")
 
 
@@ -46,7 +48,9 @@ def split(names: list[str]) -> dict[str, File]:
     files, fullest = {}, Counter[str]()
     for (folder, *_), members in alike.items():
         fullest[folder] = max(fullest[folder], len(members))
-    for (folder, *texts), members in alike.items():
+    for (folder, *_), members in alike.items():
+        members = _with_whole_times(members)
+        texts = next(iter(members.values()))[::2]
         # "preview_1.png" is no sequence of one frame, but "0001_mask.png" is a rare key.
         if len(members) == 1 and fullest[folder] > 2 and not KEY_NAME.search(" ".join(texts)):
             continue
@@ -56,6 +60,12 @@ def split(names: list[str]) -> dict[str, File]:
             levels = (*filter(None, folder.split("/")), *_labels(kept[:at], kept[at + 1 :]))
             files[name] = File(levels, parts[at], name.rpartition(".")[2].lower())
     return {name: files[name] for name in names if name in files}
+
+
+def _with_whole_times(members: dict[str, list[str]]) -> dict[str, list[str]]:
+    if not times.are_timed("".join(parts) for parts in members.values()):
+        return members
+    return {name: re.split(f"({times.TIME}|{NUMBER})", "".join(p)) for name, p in members.items()}
 
 
 def _labels(before: list[str], after: list[str]) -> tuple[str, str]:
@@ -77,8 +87,14 @@ def _frame_columns(texts: list[str], columns: list[tuple[str, ...]]) -> list[int
         at = named[0]
     elif unique:
         at = min(unique, key=lambda n: len(columns[n][0]))
+        for clock in (n for n in unique if _UNIX_TIME.fullmatch(columns[n][0])):
+            at = at if _order(columns[clock]) == _order(columns[at]) else clock  # counters may wrap
     elif varied and are_bare and len({len(columns[n][0]) for n in places}) == 1:
         at = varied[-1]
     else:
         at = max(places, key=lambda n: (variety[n], len(columns[n][0]), n))
     return [at, *(n for n in unique if n != at and at in unique)]
+
+
+def _order(column: tuple[str, ...]) -> list[int]:
+    return sorted(range(len(column)), key=lambda at: times.frame_number(column[at]))

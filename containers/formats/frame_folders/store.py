@@ -12,6 +12,7 @@ from containers import arguments, keys
 from containers.codecs import image
 from containers.errors import DataError, MissingFileError
 from containers.formats import paths
+from containers.formats.frame_folders import times
 from containers.formats.frame_folders.guess import guess
 from containers.formats.references import Decoder, References, split_decoders
 from containers.formats.tracks import Findings, PictureTrack, Track, TrackStore
@@ -109,7 +110,10 @@ class FrameFolderStore(TrackStore):
             if strays := [name for name in names if name not in places]:
                 findings.ignored.append(f"{paths.some(strays)}: not named like the frames")
         else:
-            places = paths.apply_layout(layout, names, with_frames=True)
+            try:
+                places = paths.apply_layout(layout, names, frame=paths.NUMBER)
+            except ValueError:
+                places = paths.apply_layout(layout, names, frame=times.TIME)
         sequences = _sequences(root, places)
         numbers = [_frame_numbers(files) for files in sequences]
         self._gaps = [
@@ -128,12 +132,18 @@ class FrameFolderStore(TrackStore):
         for key in chains:
             own = [files.get(key, {}) for files in sequences]
             listed = [files.get(n, "") for files, ns in zip(own, numbers, strict=True) for n in ns]
+            if not any(listed):
+                findings.lacks.append(
+                    f"{key!r} is left out, as its files' numbers match no other key's. Give the "
+                    "files of one frame the same number"
+                )
+                continue
             if unmatched := sum(map(len, own)) - sum(map(bool, listed)):
                 findings.ignored.append(
                     f"{unmatched:,} files of {key!r} have numbers that match no other key's"
                 )
             try:
-                tracks |= {key: _Folder(key, listed, spans, references)} if any(listed) else {}
+                tracks[key] = _Folder(key, listed, spans, references)
             except DataError as error:
                 findings.lacks.append(f"{key!r} is left out: {error}")
         for key, track in tracks.items():
@@ -162,7 +172,7 @@ def _sequences(root: Path, places: dict[str, paths.Place]) -> list[Files]:
     parents = {"", *(prefix for key in chains for prefix in keys.prefixes(key)[:-1])}
     for name, (sequence, key, frame) in places.items():
         chain = f"{key}/image".lstrip("/") if key in parents else key  # a leaf holds no keys
-        if (other := found[sequence][chain].setdefault(Decimal(frame), name)) != name:
+        if (other := found[sequence][chain].setdefault(times.frame_number(frame), name)) != name:
             raise DataError(
                 f"{other} and {name} in {root} are one frame of one key. Remove one, or tell them "
                 "apart with open_store(layout=...), such as '{sequence}/{frame}.{key}'"

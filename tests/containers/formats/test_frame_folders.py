@@ -1,5 +1,6 @@
 import ast
 import re
+from datetime import UTC, datetime
 
 import imagecodecs
 import numpy as np
@@ -87,6 +88,8 @@ def test_cutie_equals_pillow(specimens):
         ("seq{s}_{key}_{f}.png", ["rgb", "mask"], (2,) * 5),
         ("{s:06d}_{f:06d}_{key}.png", ["rgb", "mask"], (2,) * 5),
         ("{key}/{s:06d}_{f:06d}.png", ["rgb", "mask"], LENGTHS),
+        ("20240501_12{s:02d}45_{f:06d}.png", ["image"], LENGTHS),
+        ("20240501_12{s:02d}45_frame_{f}.png", ["image"], LENGTHS),
         ("{f:04d}_16900000{f:02d}.png", ["image"], (12,)),
         ("{word}/{f}.png", ["image"], LENGTHS),
         ("{f}.png", ["image"], (12,)),
@@ -95,6 +98,42 @@ def test_cutie_equals_pillow(specimens):
 def test_layouts_are_detected(tmp_path, template, keys, lengths):
     expected = write(tmp_path, template, keys, lengths)
     assert_holds(opened(tmp_path), lengths, expected)
+
+
+@pytest.mark.parametrize(
+    "stem",
+    [
+        "{time:%Y%m%d_%H%M%S_%f}",
+        "frame_{time:%Y%m%d_%H%M%S_%f}",
+        "img_{time:%Y-%m-%d_%H-%M-%S.%f}",
+        "{whole}_{nanoseconds}",
+        "r-{seconds:.6f}-{counter}",
+    ],
+)
+def test_a_time_in_several_parts_is_one_number(tmp_path, stem):
+    for frame in range(12):  # through midnight, and past the end of a counter
+        seconds = 1714607998.5 + frame * 0.26
+        parts = {"time": datetime.fromtimestamp(seconds, UTC), "seconds": seconds}
+        parts |= {"whole": int(seconds), "nanoseconds": int(seconds % 1 * 1e9)}
+        name = stem.format(counter=(4_290_000_000 + frame * 10**6) % 2**32, **parts)
+        for camera, key in enumerate(["rgb", "mask"]):
+            save(tmp_path / key / f"{name}.png", pixels(0, frame, camera))
+    expected = {"rgb": stacked([12]), "mask": stacked([12], 1)}
+    assert_holds(opened(tmp_path), [12], expected)
+    if stem.startswith("{"):
+        assert_holds(opened(tmp_path, layout="{key}/{frame}"), [12], expected)
+
+
+def test_recordings_named_rgbd_are_sequences(tmp_path):
+    words = [f"rgbd_dataset_{word}" for word in WORDS]
+    expected = write(tmp_path, "{word}/{key}/{f}.png", ["rgb", "mask"], words=words)
+    assert_holds(opened(tmp_path), LENGTHS, expected)
+
+
+def test_a_key_with_time_stamps_of_its_own_is_reported_as_lacking(tmp_path):
+    write(tmp_path, "mask/130503110{f}.160.png", lengths=[4])
+    write(tmp_path, "rgb/130503110{f}.175.png", lengths=[3])
+    assert opened(tmp_path, "'rgb' is left out").lacks()
 
 
 def test_sequences_with_keys_of_two_file_types_stay_sequences(tmp_path):
