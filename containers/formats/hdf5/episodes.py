@@ -12,6 +12,7 @@ import numpy as np
 
 from containers.codecs import image
 from containers.errors import DataError
+from containers.formats.hdf5.completeness import lack_of, needs_too_many_files
 from containers.formats.paths import natural, some
 from containers.formats.tracks import Findings
 from containers.schema import TEXT, Field
@@ -101,17 +102,27 @@ def _datasets(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, h5py.D
 
 
 def _episode(path: str, name: str, group: h5py.Group, findings: Findings) -> Episode:
-    leaves = {}
+    leaves, lacks = {}, {}
     for key, node in _datasets(group):
         if node is None:
             findings.lacks.append(f"{key!r} in {path}:{name} is damaged or a broken link")
+        elif needs_too_many_files(node):
+            findings.lacks.append(
+                f"{key!r} in {path}:{name} is left out, as it lies in more files than can be open "
+                "at once. Raise `ulimit -n`"
+            )
         elif key != "compress_len":
-            leaves[key] = _leaf(node)
+            leaves[key], lacks[key] = _leaf(node), lack_of(node)
     counts = Counter(leaf.rows for leaf in leaves.values() if leaf.rows >= 0)
     stated = np.ravel(group.attrs.get("num_samples", []))[:1].tolist()
     clues = [*stated, *(leaves[key].rows for key in ("actions", "action") if key in leaves)]
     commonest = max(counts, key=lambda rows: (rows > 1, counts[rows], rows), default=0)
-    return Episode(path, name, int(next((n for n in clues if n in counts), commonest)), leaves)
+    length = int(next((n for n in clues if n in counts), commonest))
+    for key in (key for key in leaves if lacks[key] and leaves[key].rows == length):
+        findings.lacks.append(
+            f"{key!r} in {path}:{name} {lacks[key]}; that reads as its fill value"
+        )
+    return Episode(path, name, length, leaves)
 
 
 def _leaf(dataset: h5py.Dataset) -> Leaf:

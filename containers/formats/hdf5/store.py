@@ -36,11 +36,13 @@ class _Dataset(Track):
 
         def use(opened: tuple[h5py.File, dict[str, h5py.Dataset]]) -> Any:
             file, datasets = opened
-            if name not in datasets:
+            if (dataset := datasets.get(name)) is None:
                 if len(datasets) >= _OPEN_DATASETS:
                     datasets.clear()
-                datasets[name] = file[name]
-            return fn(datasets[name])
+                dataset = file[name]
+                if dataset.id.fileno == file.id.fileno and not dataset.is_virtual:
+                    datasets[name] = dataset  # any other would hold more files open
+            return fn(dataset)
 
         with as_data_errors(f"{name} in {path}"):  # chunks are kept by us, within one limit
             return self._memory.using(path, lambda: (h5py.File(path, "r", rdcc_nbytes=0), {}), use)

@@ -37,10 +37,16 @@ class Reordered(View):
     def __init__(self, store: FormatStore, channel_order: Any) -> None:
         swaps = arguments.choice("channel_order", channel_order, "rgb", "bgr") == "bgr"
         colours = {k: f for k, f in store.fields().items() if kinds.has_three_colours(k, f)}
-        super().__init__(store, colours if swaps else {})
+        self._planar = {
+            key: field
+            for key, field in store.fields().items()
+            if kinds.is_channels_first(key, field) and field.shape[0] >= 3
+        }
+        super().__init__(store, colours | self._planar if swaps else {})
 
     def _read_changed(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
         self._store.read_rows(frames, out, rows)
-        for target in out.values():
+        for key, target in out.items():
+            target = np.moveaxis(target, 1, -1) if key in self._planar else target
             for row in rows:
                 target[row, ..., :3] = target[row, ..., 2::-1].copy()

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from containers.errors import DataError, import_extra
 from containers.formats import paths
 from containers.formats.recent import Memory
+from containers.formats.zarr import shards
 
 ENDS = "meta/episode_ends"
 
@@ -89,7 +90,7 @@ class Archive:
                 raise
             raise DataError(f"cannot read {self.path}/{name}: {error}") from error
 
-    def last_codec(self, name: str, listing: Listing) -> str | None:
+    def describe(self, name: str, listing: Listing) -> dict[str, Any]:
         """Refuses pickles. It must come before `use`, as merely opening an array may load one."""
         with self._naming(name):
             for base in listing.metadata:
@@ -100,8 +101,13 @@ class Archive:
                     described = json.loads((self.path / name / base).read_bytes())
                 if "pickle" in json.dumps(described | {"attributes": None}).lower():
                     raise ValueError("it holds pickles, which are never loaded")
-            [*_, last] = described.get("codecs") or [described.get("compressor") or {}]
-            return last.get("id") or last.get("name")
+            return described
+
+    def shard_faults(self, name: str, listing: Listing, described: dict[str, Any]) -> shards.Faults:
+        """A zip has checksums, and is slow to seek in."""
+        files = (each.format(first) for first in listing.counts for each in listing.templates)
+        with self._naming(name):
+            return shards.survey(self.path / name, () if self._is_zip else files, described)
 
     def check_blosc(self, name: str, chunks: list[str]) -> None:
         """Blosc trusts its header, and would decode whatever lies behind a truncated chunk."""

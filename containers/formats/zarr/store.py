@@ -10,6 +10,7 @@ from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.tracks import Findings, Track, TrackStore, read_chunked
 from containers.formats.zarr.archive import ENDS, Archive, Listing
+from containers.formats.zarr.shards import Faults
 from containers.schema import Field
 from containers.store import REMEDY
 
@@ -19,11 +20,16 @@ class _Array:
 
     def __init__(self, archive: Archive, name: str, listing: Listing) -> None:
         self.archive, self.name = archive, name
-        is_blosc = archive.last_codec(name, listing) == "blosc"
-        self._blosc_files = sorted(listing.templates) if is_blosc else []
+        described = archive.describe(name, listing)
         self.shape, self.dtype, self.chunks, self._per_file = archive.use(
             name, lambda a: (a.shape, a.dtype, a.chunks, getattr(a, "shards", None) or a.chunks)
         )
+        [*_, last] = described.get("codecs") or [described.get("compressor") or {}]
+        codec = last.get("id") or last.get("name")
+        self._blosc_files = sorted(listing.templates) if codec == "blosc" else []
+        self._in_shards = Faults(set(), set())
+        if codec == "sharding_indexed":
+            self._in_shards = archive.shard_faults(name, listing, described)
 
     def chunk(self, first: int) -> np.ndarray:
         step = self.chunks[0]
@@ -35,15 +41,21 @@ class _Array:
             out = np.zeros((min(step, self.shape[0] - first), *self.shape[1:]), self.dtype)
             return array.get_basic_selection(slice(first, first + step), out=out)
 
+        if first // step in self._in_shards.truncated:
+            raise DataError(f"a shard of {self.archive.path}/{self.name} is truncated")
         files = [template.format(first // step) for template in self._blosc_files]
         self.archive.check_blosc(self.name, files)
         return self.archive.use(self.name, read)
 
     def absent_rows(self, listing: Listing, total: int) -> list[str]:
-        """Where, among the first `total`, a chunk has no file."""
-        step, sides = self._per_file[0], zip(self.shape[1:], self._per_file[1:], strict=True)
+        """Where, among the first `total`, a chunk has no file, or its shard lacks it."""
+        step, sides = self.chunks[0], zip(self.shape[1:], self._per_file[1:], strict=True)
         across = math.prod(-(-side // max(part, 1)) for side, part in sides)
-        absent = [n for n in range(-(-total // step)) if listing.counts[n] < across]
+        absent = [
+            n
+            for n in range(-(-total // step))
+            if listing.counts[n * step // self._per_file[0]] < across or n in self._in_shards.absent
+        ]
         runs = np.split(absent, np.flatnonzero(np.diff(absent) > 1) + 1) if absent else []
         return [f"{run[0] * step:,} to {min((run[-1] + 1) * step, total) - 1:,}" for run in runs]
 

@@ -196,6 +196,11 @@ def test_red_stays_red(tmp_path, suffix, undoing):
         assert is_red(found if order == undoing else found[..., ::-1])
 
 
+def test_channels_that_come_first_are_swapped_too(tmp_path):
+    aloha(tmp_path, picture=lambda *_: RED.transpose(2, 0, 1)[::-1])
+    assert is_red(opened(tmp_path, channel_order="bgr").read([0])[CAMERAS[0]].transpose(0, 2, 3, 1))
+
+
 def test_image_files_of_varying_length_are_decoded(tmp_path):
     with h5py.File(tmp_path / "episode.h5", "w") as file:
         rows = file.create_dataset("rgb", (3,), h5py.vlen_dtype(np.uint8))
@@ -259,3 +264,57 @@ def test_workers_give_the_same_bytes(tmp_path):
     (tmp_path / "aloha").mkdir()
     aloha(tmp_path / "aloha", suffix=".jpg")
     assert_workers_agree(opened(tmp_path / "aloha"))
+
+
+@pytest.mark.parametrize(("chunks", "written"), [((1, 8), 3), (None, 0)])
+def test_values_that_were_never_written_give_a_warning(tmp_path, chunks, written):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["action"] = actions(0, 4)
+        file.create_dataset("late", (4, 8), "f4", chunks=chunks)[:written] = 1
+        file.create_dataset("blank", data=np.zeros((4, 8)), chunks=(3, 3), compression="gzip")
+    [lack] = opened(tmp_path, "'late' in").lacks()
+    assert "not written in full" in lack
+
+
+def parts(root, count):
+    (root / "parts").mkdir()
+    for number in range(count):
+        with h5py.File(root / f"parts/{number}.h5", "w") as file:
+            file["rgb"] = np.full((2, 8, 8, 3), number + 1, np.uint8)
+
+
+def virtual(group, numbers):
+    layout = h5py.VirtualLayout((2 * len(numbers), 8, 8, 3), np.uint8)
+    for at, number in enumerate(numbers):
+        layout[2 * at : 2 * at + 2] = h5py.VirtualSource(f"parts/{number}.h5", "rgb", (2, 8, 8, 3))
+    group.create_virtual_dataset("rgb", layout)
+
+
+def test_an_absent_source_of_a_virtual_data_set_gives_a_warning(tmp_path):
+    parts(tmp_path, 3)
+    with h5py.File(path := tmp_path / "all.h5", "w") as file:
+        virtual(file, range(3))
+    assert opened(path).read([0, 3, 5]).rgb[:, 0, 0, 0].tolist() == [1, 2, 3]
+    (tmp_path / "parts/1.h5").unlink()
+    opened(path, "cannot find its data in parts/1.h5")
+
+
+def test_data_in_more_files_than_can_be_open_is_right_or_left_out(tmp_path):
+    parts(tmp_path, 80)
+    with h5py.File(tmp_path / "demos.h5", "w") as file:
+        for number in range(80):
+            virtual(demo := file.create_group(f"demo_{number}"), [number])
+            demo["linked"] = h5py.ExternalLink(f"parts/{number}.h5", "rgb")
+    with h5py.File(tmp_path / "one.h5", "w") as file:
+        virtual(file, range(80))
+        file["action"] = actions(0, 160)
+    script = """
+        import resource, sys
+        from containers import open_store
+        resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
+        found = open_store(f"{sys.argv[1]}/demos.h5").read(range(0, 160, 2))
+        assert found.rgb[:, 0, 0, 0].tolist() == list(range(1, 81))
+        assert (found.linked == found.rgb).all()
+        print(open_store(f"{sys.argv[1]}/one.h5").lacks())
+    """
+    assert "more files than can be open" in run_python(script, tmp_path)
