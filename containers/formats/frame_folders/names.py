@@ -4,6 +4,8 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+import numpy as np
+
 from containers.formats.frame_folders import times
 from containers.formats.paths import NUMBER
 
@@ -88,7 +90,7 @@ def _frame_columns(texts: list[str], columns: list[tuple[str, ...]]) -> list[int
     elif unique:
         at = min(unique, key=lambda n: len(columns[n][0]))
         for clock in (n for n in unique if _UNIX_TIME.fullmatch(columns[n][0])):
-            at = at if _order(columns[clock]) == _order(columns[at]) else clock  # counters may wrap
+            at = clock if _wraps(columns[at], columns[clock]) else at
     elif varied and are_bare and len({len(columns[n][0]) for n in places}) == 1:
         at = varied[-1]
     else:
@@ -96,5 +98,8 @@ def _frame_columns(texts: list[str], columns: list[tuple[str, ...]]) -> list[int
     return [at, *(n for n in unique if n != at and at in unique)]
 
 
-def _order(column: tuple[str, ...]) -> list[int]:
-    return sorted(range(len(column)), key=lambda at: times.frame_number(column[at]))
+def _wraps(counter: tuple[str, ...], clock: tuple[str, ...]) -> bool:
+    """Whether it falls by most of its range as time goes on."""
+    counts = np.array([float(times.frame_number(each)) for each in counter])
+    steps = np.diff(counts[np.array(clock, float).argsort()])
+    return bool(steps.min() < -0.9 * np.ptp(counts) and np.ptp(counts) > 2 * len(counts))

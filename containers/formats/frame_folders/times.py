@@ -8,33 +8,42 @@ from decimal import Decimal
 import numpy as np
 
 _DATE = r"(?:19|20)\d\d[-_]?(?:0[1-9]|1[0-2])[-_]?[0-3]\d"
-_CLOCK = r"[0-2]\d[-_:.]?[0-5]\d[-_:.]?[0-6]\d"
-# A date with a time of day and perhaps a fraction; or ROS's seconds and nanoseconds.
-TIME = rf"(?<!\d)(?:{_DATE}[-_T ]{_CLOCK}(?:[-_.]\d+)?|[12]\d{{9}}[-_]\d{{1,9}})(?!\d)"
+# Six digits that nothing follows might as well count frames.
+_CLOCK = r"[0-2]\d(?:[-_:.][0-5]\d[-_:.][0-6]\d|[0-5]\d[0-6]\d(?=[-_.]\d))"
+# A date with a time of day, or Unix seconds; then a fraction.
+TIME = rf"(?<!\d)(?:{_DATE}[-_T ]{_CLOCK}(?:[-_.]\d{{1,9}})?|[12]\d{{9}}[-_]\d{{1,9}})(?!\d)"
 
 _LONGEST_STEP = 10  # into a new second, as a multiple of the longer ones within a second
 
 
 def frame_number(text: str) -> Decimal:
-    """Of a plain number, or of a time, in seconds."""
+    """What orders the frames, from a plain number or a time."""
     if not re.fullmatch(TIME, text):
         return Decimal(text)
-    if text[:10].isdigit():
-        return Decimal(text[:10]) + Decimal(text[11:]).scaleb(-9)
+    seconds, tail = _split(text)
+    return seconds + Decimal(tail or 0).scaleb(-9)
+
+
+def _split(text: str) -> tuple[int, str]:
+    """Whole seconds, and the digits after them. These may lack their leading zeros."""
     digits = re.sub(r"\D", "", text)
+    if text[:10].isdigit():
+        return int(digits[:10]), digits[10:]
     date = int(digits[:4]), *(int(digits[at : at + 2]) for at in range(4, 14, 2))
-    return calendar.timegm(date) + Decimal(f"0.{digits[14:]}")
+    tail = digits[14:]
+    return calendar.timegm(date), tail.ljust(9, "0") if text.endswith(f".{tail}") else tail
 
 
 def are_timed(stems: Iterable[str]) -> bool:
-    """Not if the time names a recording, and what looks like its fraction counts the frames."""
-    times = []
+    """Not if what looks like a fraction counts frames or cameras."""
+    parts = []
     for stem in stems:
         if not (found := re.search(TIME, stem)):
             return False
-        times.append(float(frame_number(found[0])))
-    seconds = np.unique(times)
-    steps, is_new = np.diff(seconds), np.diff(seconds // 1) > 0
-    if is_new.all() or not is_new.any():
-        return bool(is_new.any())
-    return bool(np.median(steps[is_new]) <= _LONGEST_STEP * np.quantile(steps[~is_new], 0.9))
+        parts.append(_split(found[0]))
+    seconds, tails = np.unique([(whole, int(tail or 0)) for whole, tail in parts], axis=0).T
+    if not (is_new := np.diff(seconds) > 0).any() or np.median(np.abs(np.diff(tails))) == 1:
+        return False
+    steps = np.diff(seconds) + np.diff(tails) / 10 ** max(len(tail) for _, tail in parts)
+    usual = np.inf if is_new.all() else np.quantile(steps[~is_new], 0.9)
+    return bool(np.median(steps[is_new]) <= _LONGEST_STEP * usual)

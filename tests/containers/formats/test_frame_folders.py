@@ -89,6 +89,9 @@ def test_cutie_equals_pillow(specimens):
         ("{s:06d}_{f:06d}_{key}.png", ["rgb", "mask"], (2,) * 5),
         ("{key}/{s:06d}_{f:06d}.png", ["rgb", "mask"], LENGTHS),
         ("20240501_12{s:02d}45_{f:06d}.png", ["image"], LENGTHS),
+        ("202405{s:02d}_{f:06d}.png", ["image"], LENGTHS),
+        ("20240501_1230{f:02d}_{f:04d}.png", ["image"], (12,)),
+        ("20240501_1230{f:02d}_{s}.png", ["image"], (12, 12)),
         ("20240501_12{s:02d}45_frame_{f}.png", ["image"], LENGTHS),
         ("{f:04d}_16900000{f:02d}.png", ["image"], (12,)),
         ("{word}/{f}.png", ["image"], LENGTHS),
@@ -106,6 +109,8 @@ def test_layouts_are_detected(tmp_path, template, keys, lengths):
         "{time:%Y%m%d_%H%M%S_%f}",
         "frame_{time:%Y%m%d_%H%M%S_%f}",
         "img_{time:%Y-%m-%d_%H-%M-%S.%f}",
+        "{time:%Y%m%d_%H%M%S}_{milliseconds}",
+        "{whole}_{milliseconds:03d}",
         "{whole}_{nanoseconds}",
         "r-{seconds:.6f}-{counter}",
     ],
@@ -115,6 +120,7 @@ def test_a_time_in_several_parts_is_one_number(tmp_path, stem):
         seconds = 1714607998.5 + frame * 0.26
         parts = {"time": datetime.fromtimestamp(seconds, UTC), "seconds": seconds}
         parts |= {"whole": int(seconds), "nanoseconds": int(seconds % 1 * 1e9)}
+        parts["milliseconds"] = parts["nanoseconds"] // 10**6
         name = stem.format(counter=(4_290_000_000 + frame * 10**6) % 2**32, **parts)
         for camera, key in enumerate(["rgb", "mask"]):
             save(tmp_path / key / f"{name}.png", pixels(0, frame, camera))
@@ -122,6 +128,12 @@ def test_a_time_in_several_parts_is_one_number(tmp_path, stem):
     assert_holds(opened(tmp_path), [12], expected)
     if stem.startswith("{"):
         assert_holds(opened(tmp_path, layout="{key}/{frame}"), [12], expected)
+
+
+def test_a_sound_counter_beats_a_clock_that_steps_back(tmp_path):
+    for frame in range(6):
+        save(tmp_path / f"{frame}_{1714607998.5 + frame - 2.5 * (frame > 3)}.png", pixels(0, frame))
+    assert_holds(opened(tmp_path), [6], {"image": stacked([6])})
 
 
 def test_recordings_named_rgbd_are_sequences(tmp_path):
