@@ -22,7 +22,7 @@ _KIND = (
     "(?:rgb|colou?r|image|img|pixel|gr[ae]y|depth|disparity|mask|seg|segmentation|label|annotation"
     "|instance|semantic|intrinsic|matrix|k)s?"
 )
-_NOT_OF_THE_CAMERA = re.compile(rf"{_KIND}|(cam|camera|obs|observation)s?|raw|rect")
+_NOT_OF_THE_CAMERA = re.compile(rf"{_KIND}|(cam|camera|obs|observation)s?")
 _SMALLEST_SIDE = 8
 MAX_PIXELS = 1 << 27
 
@@ -92,7 +92,10 @@ def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None)
     schema = {key: field for key, field in schema.items() if not key.startswith(keys.INFO)}
     sizes = {field.shape[:2] for key, field in schema.items() if is_colour(key, field)}
     exact = {
-        f.shape[:2] for key, f in schema.items() if re.search(_EXACT_WORDS, key, re.IGNORECASE)
+        field.shape[:2]
+        for key, field in schema.items()
+        if re.search(_EXACT_WORDS, key, re.IGNORECASE)
+        and not re.search(_NO_PICTURE_WORDS, key, re.IGNORECASE)
     }
 
     def is_picture(key: str, field: Field) -> bool:
@@ -104,7 +107,7 @@ def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None)
         is_like_one = field.dtype in (np.uint8, np.uint16, bool) or field.shape[:2] in sizes
         if has_sides(field, _SMALLEST_SIDE):
             # As a camera may be after ToFloat. It could be depth too, so it is never blended.
-            was_colour = is_colour(key, Field(field.shape, np.uint8))
+            was_colour = bool(re.search(_COLOUR_WORDS, key, re.IGNORECASE))
             has_support = field.shape[2:] == (1,) or field.shape[:2] in exact
             return is_named or is_like_one or (was_colour and has_support)
         return is_named and is_like_one and field.shape[:2] in sizes
@@ -131,17 +134,19 @@ def some_pictures(
 
 def cameras(schema: Mapping[str, Field]) -> dict[str, frozenset[str]]:
     """Each key's camera: of the colour keys, the one with the most words, all of which it has."""
-
-    def words(key: str) -> frozenset[str]:
-        spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", key).lower()  # as in leftImage
-        parts = [re.sub(rf"^{_KIND}(?=\d+$)", "", each) for each in re.split(r"[/._\-\s]+", spaced)]
-        return frozenset(word for word in parts if not _NOT_OF_THE_CAMERA.fullmatch(word))
-
-    known = [words(key) for key, field in schema.items() if is_colour(key, field)]
+    known = [_words(key) for key, field in schema.items() if is_colour(key, field)]
     return {
-        key: max((each for each in known if each <= words(key)), key=len, default=words(key))
+        key: max((each for each in known if each <= _words(key)), key=len, default=_words(key))
         for key in schema
     }
+
+
+def _words(key: str) -> frozenset[str]:
+    """Those that may name a camera."""
+    key = re.sub(f"(?<=[a-z])(?=[A-Z])(?=(?i:{_KIND})(?![a-z]))", "_", key).lower()  # leftImage
+    key = re.sub(f"({_KIND})(_raw|_rect)+", r"\1", key)  # as ROS has it
+    parts = (re.sub(rf"^{_KIND}(?=\d+$)", "#", part) for part in re.split(r"[/._\-\s]+", key))
+    return frozenset(part for part in parts if not _NOT_OF_THE_CAMERA.fullmatch(part))
 
 
 def intrinsics(schema: Mapping[str, Field], moved: Collection[str]) -> dict[str, list[str]]:

@@ -259,13 +259,16 @@ def test_floats_still_move_with_their_depth(colour, channels, depth):
     ("colour", "depth", "other"),
     [
         ("rgb1", "depth1", "rgb2"),
+        ("cam_2/rgb", "cam_2/mask1", "cam_1/rgb"),
+        ("wristCam_rgb", "wristcam_depth", "rgb"),
+        ("raw/image", "raw/depth", "rect/image"),
         ("leftImage", "leftDepth", "rightImage"),
         ("robot0_cam1/color_raw", "robot0_cam1/depth", "robot1_cam0/color_raw"),
     ],
 )
 def test_usual_names_tell_the_camera(colour, depth, other):
     one = scene(20, 1).left
-    given = {colour: one.rgb, depth: one.depth, other: one.rgb}
+    given = {other: one.rgb, colour: one.rgb, depth: one.depth}
     moved = RandomCrop(8, per="camera")(given, rng())
     assert (moved[colour][..., 0] // 4 == moved[depth] % 100).all()
     assert (moved[colour] != moved[other]).any()
@@ -292,3 +295,8 @@ def test_a_batch_of_a_users_items_gets_a_draw_for_each(lead):
 def test_a_pattern_that_finds_no_colour_names_what_it_finds(keys, dtype):
     given = {"a/rgb": scene(1).left.rgb, "a/ir": scene(1).left.depth}
     assert ToFloat(keys=["a/rgb", keys])(given).a.ir.dtype == dtype
+
+
+def test_the_size_of_a_mask_that_is_no_picture_makes_none():
+    others = {"image_code": rng().random((1, 16, 10)), "token_mask": np.ones((1, 16, 10), bool)}
+    assert (RandomFlip(1)(scene(1).merge(others), rng()).image_code == others["image_code"]).all()
