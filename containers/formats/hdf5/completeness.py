@@ -8,7 +8,7 @@ import h5py
 
 from containers.formats.paths import some
 
-_USUAL_OPEN_FILES = 512
+_USUAL_OPEN_FILES, _OTHER_FILES = 512, 128
 
 
 def lack_of(dataset: h5py.Dataset) -> str | None:
@@ -27,7 +27,8 @@ def lack_of(dataset: h5py.Dataset) -> str | None:
 def needs_too_many_files(dataset: h5py.Dataset) -> bool:
     """One read may open all sources, and those that cannot be opened pass for absent."""
     limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else _USUAL_OPEN_FILES
-    return dataset.is_virtual and len({file for file, _ in _sources(dataset)}) > limit // 2 > 0
+    room = max(limit - _OTHER_FILES, limit // 2)
+    return dataset.is_virtual and len({file for file, _ in _sources(dataset)}) > room > 0
 
 
 def _sources(dataset: h5py.Dataset) -> list[tuple[str, str]]:
@@ -37,7 +38,11 @@ def _sources(dataset: h5py.Dataset) -> list[tuple[str, str]]:
         (settings.get_virtual_filename(n), settings.get_virtual_dsetname(n))
         for n in range(settings.get_virtual_count())
     )
-    return [source for source in dict.fromkeys(found) if "%b" not in "".join(source)]
+    return [
+        (file.replace("%%", "%"), name.replace("%%", "%"))
+        for file, name in dict.fromkeys(found)
+        if "%b" not in (file + name).replace("%%", "")
+    ]
 
 
 def _exists(dataset: h5py.Dataset, file: str, name: str) -> bool:

@@ -103,11 +103,11 @@ class Archive:
                     raise ValueError("it holds pickles, which are never loaded")
             return described
 
-    def shard_faults(self, name: str, listing: Listing, described: dict[str, Any]) -> shards.Faults:
-        """A zip has checksums, and is slow to seek in."""
+    def lost_in_shards(self, name: str, listing: Listing, described: dict[str, Any]) -> set[int]:
+        """Not in a zip, which has checksums."""
         files = (each.format(first) for first in listing.counts for each in listing.templates)
         with self._naming(name):
-            return shards.survey(self.path / name, () if self._is_zip else files, described)
+            return shards.lost_chunks(self.path / name, () if self._is_zip else files, described)
 
     def check_blosc(self, name: str, chunks: list[str]) -> None:
         """Blosc trusts its header, and would decode whatever lies behind a truncated chunk."""

@@ -10,7 +10,6 @@ from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.tracks import Findings, Track, TrackStore, read_chunked
 from containers.formats.zarr.archive import ENDS, Archive, Listing
-from containers.formats.zarr.shards import Faults
 from containers.schema import Field
 from containers.store import REMEDY
 
@@ -27,9 +26,8 @@ class _Array:
         [*_, last] = described.get("codecs") or [described.get("compressor") or {}]
         codec = last.get("id") or last.get("name")
         self._blosc_files = sorted(listing.templates) if codec == "blosc" else []
-        self._in_shards = Faults(set(), set())
-        if codec == "sharding_indexed":
-            self._in_shards = archive.shard_faults(name, listing, described)
+        is_sharded = codec == "sharding_indexed"
+        self._lost = archive.lost_in_shards(name, listing, described) if is_sharded else set()
 
     def chunk(self, first: int) -> np.ndarray:
         step = self.chunks[0]
@@ -41,21 +39,17 @@ class _Array:
             out = np.zeros((min(step, self.shape[0] - first), *self.shape[1:]), self.dtype)
             return array.get_basic_selection(slice(first, first + step), out=out)
 
-        if first // step in self._in_shards.truncated:
+        if first // step in self._lost:
             raise DataError(f"a shard of {self.archive.path}/{self.name} is truncated")
         files = [template.format(first // step) for template in self._blosc_files]
         self.archive.check_blosc(self.name, files)
         return self.archive.use(self.name, read)
 
     def absent_rows(self, listing: Listing, total: int) -> list[str]:
-        """Where, among the first `total`, a chunk has no file, or its shard lacks it."""
-        step, sides = self.chunks[0], zip(self.shape[1:], self._per_file[1:], strict=True)
+        """Where, among the first `total`, a chunk has no file."""
+        step, sides = self._per_file[0], zip(self.shape[1:], self._per_file[1:], strict=True)
         across = math.prod(-(-side // max(part, 1)) for side, part in sides)
-        absent = [
-            n
-            for n in range(-(-total // step))
-            if listing.counts[n * step // self._per_file[0]] < across or n in self._in_shards.absent
-        ]
+        absent = [n for n in range(-(-total // step)) if listing.counts[n] < across]
         runs = np.split(absent, np.flatnonzero(np.diff(absent) > 1) + 1) if absent else []
         return [f"{run[0] * step:,} to {min((run[-1] + 1) * step, total) - 1:,}" for run in runs]
 

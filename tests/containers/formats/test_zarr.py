@@ -100,18 +100,17 @@ def test_format_3_with_shards_is_read(root):
 
 @pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
 @pytest.mark.parametrize("index", ["start", "end"])
-def test_what_a_shard_lacks_is_named(root, index):
+def test_a_truncated_shard_is_named_and_harms_no_other(root, index):
     group = zarr.open_group(root, mode="w")
     group.create_array("meta/episode_ends", data=np.cumsum(LENGTHS))
     noise = np.random.default_rng(0).integers(1, 256, (20, 500), np.uint8)
     options = {"chunks": (2, 200), "shards": {"shape": (8, 400), "index_location": index}}
-    array = group.create_array("data/noise", data=noise, compressors=None, **options)
+    noise[10:12] = 0  # which is not stored
+    group.create_array("data/noise", data=noise, compressors=None, **options)
     assert_holds(opened(root), LENGTHS, {"noise": noise})
-    array[10:12, 400:] = 0  # which removes that chunk
-    opened(root, "frames 10 to 11 read as")
     path = root / "data/noise/c/0/0"
     path.write_bytes(path.read_bytes()[:1200])
-    store = opened(root, "read as")
+    store = opened(root)
     with pytest.raises(DataError, match="data/noise.* in chunk 3"):
         store.read([7])
     assert (store.read([8, 19]).noise == noise[[8, 19]]).all()
