@@ -1,6 +1,7 @@
 """The ranks that train together. With one rank, nothing here does anything."""
 
 import atexit
+import time
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Any, TypeVar
@@ -27,6 +28,14 @@ def _host_group(default_group: Any) -> Any:
     return _host_groups[default_group]()
 
 
+def _end_groups() -> None:
+    if distributed.is_initialized():
+        # torch 2.7 joins gloo's threads while it holds the interpreter lock, which they need to
+        # let go of their last tensors. Nothing tells when they have.
+        time.sleep(0.1)
+        distributed.destroy_process_group()
+
+
 class World:
     def __init__(self, device: torch.device) -> None:
         self.rank, self.size = ranks.resolve(None, None)
@@ -38,9 +47,7 @@ class World:
             if self._device.type == "cuda":
                 torch.cuda.set_device(self._device)
             distributed.init_process_group(distributed.get_default_backend_for_device(self._device))
-            atexit.register(
-                lambda: distributed.is_initialized() and distributed.destroy_process_group()
-            )
+            atexit.register(_end_groups)
         return _host_group(distributed.group.WORLD)
 
     def gather(self, value: T) -> list[T]:
