@@ -134,10 +134,11 @@ def some_pictures(
 
 def cameras(schema: Mapping[str, Field]) -> dict[str, frozenset[str]]:
     """Each key's camera: of the colour keys, the one with the most words, all of which it has."""
-    known = [_words(key) for key, field in schema.items() if is_colour(key, field)]
+    words = {key: _words(key) for key in schema}
+    known = [words[key] for key, field in schema.items() if is_colour(key, field)]
     return {
-        key: max((each for each in known if each <= _words(key)), key=len, default=_words(key))
-        for key in schema
+        key: max((each for each in known if each <= own), key=len, default=own)
+        for key, own in words.items()
     }
 
 

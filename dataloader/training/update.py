@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -128,9 +129,12 @@ class Update:
 
 def _averaged(reports: list[tuple[_Metrics, int]]) -> _Metrics:
     """Each metric, by the samples of those batches that have it."""
+    samples = Counter[str]()
+    for metrics, size in reports:
+        samples.update(dict.fromkeys(metrics, size))
     means: _Metrics = {}
     for metrics, size in reports:
         for key, value in metrics.items():
-            share = value * (size and size / sum(n for other, n in reports if key in other))
+            share = value * (size / samples[key] if size else 0)
             means[key] = means[key] + share if key in means else share
     return means

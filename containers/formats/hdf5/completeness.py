@@ -26,9 +26,11 @@ def lack_of(dataset: h5py.Dataset) -> str | None:
 
 def needs_too_many_files(dataset: h5py.Dataset) -> bool:
     """One read may open all sources, and those that cannot be opened pass for absent."""
+    if not dataset.is_virtual:
+        return False
     limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else _USUAL_OPEN_FILES
     room = max(limit - _OTHER_FILES, limit // 2)
-    return dataset.is_virtual and len({file for file, _ in _sources(dataset)}) > room > 0
+    return len({file for file, _ in _sources(dataset)}) > room > 0
 
 
 def _sources(dataset: h5py.Dataset) -> list[tuple[str, str]]:

@@ -16,8 +16,10 @@ from containers.formats.tracks import PictureTrack, Track
 from containers.schema import TEXT, Field, allocate, copy_rows
 from containers.store import REMEDY
 
-_FEW_GROUPS = 16  # LeRobot writes one for each episode, and a footer of thousands parses slowly
-_PARSED = 10  # times its stored size, a footer takes in memory
+# LeRobot writes a group for each episode, and a footer of thousands parses slowly. One of a few
+# is not kept, as it would take the place of a camera's huge group.
+_FEW_GROUPS = 16
+_PARSED = 10  # times its stored size that a footer takes in memory, rounded up from 7
 _LARGE_ROWS = 16  # at a time, since Arrow cannot hold 2 GiB of images in one piece
 
 

@@ -77,7 +77,10 @@ def _columns(
 
 
 def _probe(images: Images, sequence: int, tables: Tables) -> Field:
-    """Not by the first row alone, which a camera that starts late leaves null."""
+    """Not by the first row alone, which a camera that starts late leaves null.
+
+    The first sound row decides, without a vote, since each further one may cost a huge row group.
+    """
     length = tables.episodes[sequence].length
     for frame in (0, length // 2):
         with suppress(DataError):

@@ -14,10 +14,9 @@ _NOT_WRITTEN = np.iinfo(np.uint64).max
 
 def lost_chunks(folder: Path, files: Iterable[str], described: dict[str, Any]) -> set[int]:
     """By their first coordinate, for the array with this zarr.json."""
-    lost, [codec, *others] = set[int](), described["codecs"]
-    settings = codec.get("configuration", {})
+    lost, settings = set[int](), described["codecs"][0].get("configuration", {})
     # An index at the end is lost first, which its checksum shows.
-    if others or settings.get("index_location") != "start":
+    if settings.get("index_location") != "start":
         return lost
     endian = settings["index_codecs"][0].get("configuration", {}).get("endian", "little")
     dtype, inner = np.dtype(np.uint64).newbyteorder(endian), np.array(settings["chunk_shape"])
