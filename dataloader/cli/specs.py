@@ -1,6 +1,7 @@
 """What `train` and `tune` share: a folder of specs, and options from the command line."""
 
 import json
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,8 @@ def built(level: str, folder: Path, settings: Sequence[str]) -> Any:
         path, value = _parse(setting)
         if path[0] not in (*cascade.SECTIONS, "dialect"):
             path.insert(0, Builder(folder, overrides, False, {}).section_of(path[0]))
+        if any(map(str.isdecimal, path)):
+            _check_is_no_list(Builder(folder, overrides, False, {}).sections, path)
         for name in reversed(path):
             value = {name: value}
         overrides = cascade.merge(overrides, value)
@@ -65,5 +68,24 @@ def _parse(setting: str) -> tuple[list[str], Any]:
     except ValueError as error:
         if text.startswith(("[", "{")):
             raise click.UsageError(f"the value of {key} is not valid JSON: {error}") from None
-        value = {"True": True, "False": False, "None": None}.get(text, text)
-    return key.split("/" if "/" in key else "."), value
+        value = _loosely(text)
+    path = key.split("/" if "/" in key else ".")
+    # Within an option no type is known, and any text counts as true.
+    if text.lower() in ("no", "off") and {"args", "optimizer_args"} & {*path[:-1]}:
+        raise click.UsageError(f"""write {key}=false, or {key}='"{text}"' if it is text""")
+    return path, value
+
+
+def _loosely(text: str) -> Any:
+    """What is no JSON, but plainly no text either."""
+    if re.fullmatch(r"-?(\.[0-9]+|[0-9]+\.)([eE][+-]?[0-9]+)?", text):
+        return float(text)
+    return None if text == "None" else {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _check_is_no_list(tree: Any, path: list[str]) -> None:
+    for at, name in enumerate(path):
+        if name.isdecimal() and not isinstance(tree, dict):
+            whole = ".".join(path[:at])
+            raise click.UsageError(f"one item cannot be set: give all of {whole}, as JSON")
+        tree = tree.get(name) if isinstance(tree, dict) else None

@@ -27,4 +27,6 @@ def tune(spec_dir: Path, settings: tuple[str, ...], as_json: bool) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
-    click.echo(f"The best is in {results[0]['out_dir']}")
+    if results[0]["state"] == "complete":
+        so_far = " so far" * any(row["state"] == "running" for row in results)
+        click.echo(f"The best{so_far} is in {results[0]['out_dir']}")

@@ -56,6 +56,12 @@ class Tally:
             return float(np.average(values, weights=samples)), sum(samples)
         return float(getattr(np, reducer)(values)), sum(samples)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {key: [[float(value), n] for value, n in rows] for key, rows in self._rows.items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._rows = defaultdict(list, {key: [*map(tuple, rows)] for key, rows in state.items()})
+
     def result(self, world: World) -> dict[str, float]:
         """Over all ranks, each of which must ask."""
         shares = world.gather({key: self._reduced(key, rows) for key, rows in self._rows.items()})

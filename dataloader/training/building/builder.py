@@ -103,10 +103,7 @@ class Builder:
             raise cascade.unknown("there is no section", name, cascade.SECTIONS)
         explicit = {section: given.get(f"{name}_args") for name, section in SPECS.items()}
         layers = [{} if folder is None else cascade.read_sections(folder), combined, explicit]
-        self.sections = {
-            name: cascade.merge(*(arguments.text_mapping(name, each.get(name)) for each in layers))
-            for name in cascade.SECTIONS
-        }
+        self.sections = _stacked(layers)
         dialects |= {options.pop("dialect", None) for options in self.sections.values()}
         self.is_ivy = any(arguments.choice("dialect", each, None, "ivy") for each in dialects)
         self.ready = {name: given[name] for name in LEVELS if name in given}
@@ -121,13 +118,19 @@ class Builder:
         return other
 
     def section_of(self, option: str) -> str:
-        """The last section that has it, so that `seed` and `device` are the trainer's."""
-        owners: dict[str, str] = {}
-        for name, section in ({"tuner_spec": "tuner"} | RUN_SPECS).items():
-            owners |= dict.fromkeys([*self._known(name), *self.sections[section]], section)
-        if option not in owners:
-            raise cascade.unknown("no spec has the option", option, owners, OWN_OPTIONS)
-        return owners[option]
+        """The one that sets it, or else the one that has it."""
+        if option in _SHARED:
+            return "trainer"
+        known = {section: self._known(name) for name, section in SPECS.items()}
+        owners = [section for section in known if option in self.sections[section]]
+        owners = owners or [section for section in known if option in known[section]]
+        if not owners:
+            everything = [key for each in (known, self.sections) for s in each for key in each[s]]
+            raise cascade.unknown("no spec has the option", option, everything, OWN_OPTIONS)
+        if len(owners) > 1 and option != "dataset_dir":  # which means the same in both
+            choices = " or ".join(f"{section}.{option}" for section in owners)
+            raise ValueError(f"several sections have {option!r}: write {choices}")
+        return owners[0]
 
     def get(self, name: str) -> Any:
         if name not in self._made:
@@ -265,6 +268,17 @@ class Builder:
             spec = self._made.get(name)
             specs[section] = plain(classes) | (plain(spec) if isinstance(spec, Spec) else {})
         return {"git": git_state(self._folder) or git_state(Path.cwd()), "specs": specs}
+
+
+def _stacked(layers: list[Any]) -> dict[str, dict[str, Any]]:
+    """What the tuner lays over a section yields, like the section, to a stronger layer."""
+    sections: dict[str, dict[str, Any]] = {name: {} for name in cascade.SECTIONS}
+    for layer in layers:
+        own = {name: arguments.text_mapping(name, layer.get(name)) for name in sections}
+        overlays = {name: own[of] for name, of in RUN_SPECS.items() if sections["tuner"].get(name)}
+        sections["tuner"] = cascade.merge(sections["tuner"], overlays)
+        sections = {name: cascade.merge(sections[name], own[name]) for name in sections}
+    return sections
 
 
 def _class_keys(section: str) -> list[str]:

@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,26 @@ from typing import Any
 SECTIONS = "dataset_dirs", "dataset", "data_loader", "network", "trainer", "tuner"
 
 _TOP = "json_args"
+_NAMES = [f"{section}_args.json" for section in SECTIONS]
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """The later wins. Mappings merge, unless they name different classes; lists are replaced."""
+    """The later wins. Mappings of one kind merge; lists are replaced."""
     merged: dict[str, Any] = {}
     for key, value in (item for layer in layers for item in layer.items()):
         if isinstance(value, dict):
             old = merged[key] if isinstance(merged.get(key), dict) else {}
-            value = merge(
-                old if old.get("class") == value.get("class", old.get("class")) else {}, value
-            )
+            value = merge({} if _differ_in_kind(old, value) else old, value)
         merged[key] = value
     return merged
+
+
+def _differ_in_kind(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """They name different classes, or are a search's range and its list of choices."""
+    return old.get("class") != new.get("class", old.get("class")) or any(
+        one.keys() >= {"min", "max"} and "configs" in other and "class" not in old
+        for one, other in ((old, new), (new, old))
+    )
 
 
 def unknown(kind: str, name: str, known: Collection[str], remedy: str = "") -> ValueError:
@@ -35,18 +43,25 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
 
 
 def read_sections(folder: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
-    names = [f"{section}_args.json" for section in SECTIONS]
+    files = {section: _files(Path(folder), f"{section}_args.json") for section in SECTIONS}
+    used = {path for each in files.values() for path in each}
     for path in (each for level in folders(Path(folder)) for each in level.glob("[!.]*.[jJ][sS]*")):
-        if path.suffix.lower() == ".json" and path.name not in names:
-            # Beside the real one, a similar name is a parent or a spare copy.
-            for meant in set(nearest(path.name.lower(), names, 0.9)) - {*os.listdir(path.parent)}:
-                raise unknown(f"{path.parent} has the file", path.name, [meant], f"Name it {meant}")
-    found = {
-        section: read(Path(folder), name) for section, name in zip(SECTIONS, names, strict=True)
-    }
+        if path.suffix.lower() == ".json" and path.resolve() not in used:
+            _check_name(path)
+    found = {section: merge(*each.values()) for section, each in files.items()}
     if not any(found.values()):
-        raise ValueError(f"{folder} has no options: expected any of {', '.join(names)}")
+        raise ValueError(f"{folder} has no options: expected any of {', '.join(_NAMES)}")
     return found
+
+
+def _check_name(unread: Path) -> None:
+    """Beside the real file, a similar name is a spare copy or another folder's parent."""
+    name, beside = unread.name.lower(), {*os.listdir(unread.parent)}
+    for meant in {*nearest(name, _NAMES, 0.9)} - beside:
+        raise unknown(f"{unread.parent} has the file", unread.name, [meant], f"Name it {meant}")
+    is_like_ours = name.endswith("_args.json") or name.removesuffix(".json") in SECTIONS
+    if is_like_ours and beside.isdisjoint(nearest(name, _NAMES, 0.75)):
+        warnings.warn(f"{unread} is not read; the names are {', '.join(_NAMES)}", stacklevel=2)
 
 
 def folders(folder: Path) -> list[Path]:
@@ -58,6 +73,11 @@ def folders(folder: Path) -> list[Path]:
 
 
 def read(folder: Path, name: str, cascades: bool = True) -> dict[str, Any]:
+    return merge(*_files(folder, name, cascades).values())
+
+
+def _files(folder: Path, name: str, cascades: bool = True) -> dict[Path, dict[str, Any]]:
+    """Each one's options, from the weakest to the strongest."""
     applied: dict[Path, dict[str, Any]] = {}
 
     def visit(folder: Path, name: str, trail: tuple[Path, ...]) -> None:
@@ -72,7 +92,7 @@ def read(folder: Path, name: str, cascades: bool = True) -> dict[str, Any]:
                 applied[real] = options
 
     visit(folder, name, ())
-    return merge(*applied.values())
+    return applied
 
 
 def _parents(path: Path, entries: Any) -> list[Path]:

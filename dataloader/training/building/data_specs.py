@@ -33,8 +33,14 @@ class DatasetSpec(Spec):
 
     @property
     def path(self) -> str | Path:
-        if (path := self.dataset_dir or getattr(self.dirs, "dataset_dir", None)) is None:
+        other = getattr(self.dirs, "dataset_dir", None)
+        if (path := self.dataset_dir or other) is None:
             raise ValueError("no data set is named: set dataset_dir in dataset_dirs_args.json")
+        if Path(other or path) != Path(path):
+            raise ValueError(
+                f"dataset_dir is {other} in the section dataset_dirs, but {path} in the section "
+                "dataset. Set it in one of them"
+            )
         return path
 
     @cached_property
@@ -119,14 +125,23 @@ class DataLoaderSpec(_Arguments):
 
     preset: dict[str, Any] | None = None
 
-
-def make_loader(spec: DataLoaderSpec) -> SeqDataLoader:
-    names = [*_ARGUMENTS, "device", "seed", "sequences", "split"]
-    given = {name: getattr(spec, name) for name in names}
-    if spec.preset is not None:
-        arguments = dict(spec.preset)
+    def _from_preset(self) -> dict[str, Any]:
+        """What it sets, but for the options that are given."""
+        if self.preset is None:
+            return {}
+        arguments = dict(self.preset)
         if (name := arguments.pop("name", None)) not in presets.__all__:
             raise unknown("there is no preset", name, presets.__all__)
         preset = getattr(presets, name)(**arguments)
-        given |= {key: value for key, value in preset.items() if key not in spec.model_fields_set}
+        return {key: value for key, value in preset.items() if key not in self.model_fields_set}
+
+    def _as_json(self) -> dict[str, Any]:
+        """A default that was saved would count as given, and beat the preset."""
+        preset = self._from_preset()
+        return {key: value for key, value in super()._as_json().items() if key not in preset}
+
+
+def make_loader(spec: DataLoaderSpec) -> SeqDataLoader:
+    names = [*_ARGUMENTS, "device", "seed", "sequences", "split"]
+    given = {name: getattr(spec, name) for name in names} | spec._from_preset()
     return SeqDataLoader(spec.dataset_spec.store, **given)

@@ -5,7 +5,7 @@ from typing import Any
 import pydantic
 import torch
 
-from dataloader.training.building.spec import Code, Objects, Spec
+from dataloader.training.building.spec import Function, Objects, Spec
 from dataloader.training.models import Models
 
 
@@ -16,7 +16,7 @@ class NetworkSpec(Spec):
 
     dataset_spec: Any = None
     device: Any = None
-    network_class: Code = None
+    network_class: Function = None
     args: Objects = None
     subnets: dict[str, Any] = pydantic.Field(default_factory=dict)
     frozen: list[str] | str | None = None

@@ -50,8 +50,15 @@ def _code(value: Any) -> Any:
     return [*map(_code, value)] if isinstance(value, list) else imported(_constructed(value))
 
 
+def _function(value: Any) -> Any:
+    if not (value is None or callable(value)):
+        raise ValueError(f"expected a function or a class, or its dotted name; got {value!r:.80}")
+    return value
+
+
 Objects = Annotated[Any, pydantic.BeforeValidator(_constructed)]
 Code = Annotated[Any, pydantic.BeforeValidator(_code)]
+Function = Annotated[Code, pydantic.AfterValidator(_function)]
 
 
 class Spec(pydantic.BaseModel):

@@ -9,7 +9,8 @@ import torch
 
 from dataloader.training.building.cascade import merge
 from dataloader.training.building.record import Record
-from dataloader.training.building.spec import Code, Objects, Spec, plain
+from dataloader.training.building.resuming import SpecOptions
+from dataloader.training.building.spec import Code, Function, Objects, Spec
 from dataloader.training.hook import Hook
 from dataloader.training.hooks.checkpoint import Checkpoint
 from dataloader.training.hooks.gradients import CheckFinite, Clip
@@ -24,7 +25,6 @@ from dataloader.training.trainer import Trainer
 from dataloader.training.triggers import as_trigger
 
 _UNSET: Any = object()
-_FROM_SPEC = "from_spec"  # in a parameter group: its options as the spec made them
 
 
 def _checked(check: Callable[[Any], Any]) -> pydantic.AfterValidator:
@@ -52,12 +52,12 @@ class TrainerSpec(Spec):
     network: Any = None
     record: Any = None
 
-    step: Code = None
-    update: Code = None
-    optimizer_class: Code = torch.optim.Adam
+    step: Function = None
+    update: Function = None
+    optimizer_class: Function = torch.optim.Adam
     optimizer_args: dict[str, Any] = pydantic.Field(default_factory=dict)
     learning_rate: pydantic.FiniteFloat = 1e-3
-    schedule: Code = None
+    schedule: Function = None
     extras: Code = None
     device: Any = None
     seed: int = 0
@@ -91,7 +91,7 @@ class TrainerSpec(Spec):
     log_gradients: bool | str | list[str] | None = False
     log_weights: bool | str | list[str] | None = False
     log_optimizer_state: bool | str | list[str] | None = False
-    images: Code = None
+    images: Function = None
     images_every: When = (500, "iteration")
     images_at_end: bool = True
     profile_start_step: int = 5
@@ -107,7 +107,7 @@ class SpecTrainer(Trainer):
         models = named("network", spec.network, torch.nn.Module).values()
         parameters = [*dict.fromkeys(p for model in models for p in model.parameters())]
         optimizer = spec.optimizer_class(parameters, lr=spec.learning_rate, **spec.optimizer_args)
-        _keep_options(optimizer)
+        self._options = SpecOptions(optimizer)
         same = "accumulate", "precision", "compile", "split_on_oom", "update", "steps_per_epoch"
         super().__init__(
             spec.network,
@@ -126,24 +126,12 @@ class SpecTrainer(Trainer):
             resume = False if self._has_begun else self.spec.resume
         if self.spec.overwrite and not (resume or self._has_begun):
             self._world.on_first(self._folder.clear)
-        super().fit(self.spec.until if until is _UNSET else until, resume)
+        with self._options.explaining_misfits():
+            super().fit(self.spec.until if until is _UNSET else until, resume)
 
-
-def _keep_options(optimizer: torch.optim.Optimizer) -> None:
-    """torch would put a checkpoint's rate and options back, over those changed in the spec."""
-    for group in optimizer.param_groups:
-        group[_FROM_SPEC] = {k: v for k, v in group.items() if k not in ("params", "param_names")}
-    originals = [group[_FROM_SPEC] for group in optimizer.param_groups]
-
-    def apply_changes(_: Any) -> None:
-        for group, ours in zip(optimizer.param_groups, originals, strict=False):
-            theirs, rate = group.get(_FROM_SPEC, ours), group["lr"]
-            changes = {k: v for k, v in ours.items() if plain(v) != plain(theirs.get(k))}
-            if "lr" in changes and theirs["lr"]:  # what a schedule or a back-off did stays
-                changes["lr"] = ours["lr"] * (rate / theirs["lr"])
-            group |= changes | {_FROM_SPEC: ours}
-
-    optimizer.register_load_state_dict_post_hook(apply_changes)
+    def _resume(self, resume: Any) -> None:
+        super()._resume(resume)
+        self._options.follow(self.spec.schedule, self.iteration)
 
 
 def _hooks(spec: TrainerSpec) -> list[Any]:

@@ -1,6 +1,7 @@
 """Rounds: the hook that reports a trial's cost, and stops it when it is pruned."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from dataloader.training.hook import Hook
@@ -20,7 +21,7 @@ class Rounds(Hook):
         self.cost, self.is_pruned, self._tally = math.nan, False, Tally()
 
     def open(self, trainer: Trainer) -> None:
-        self._reported = trainer.iteration
+        self.first_step = trainer.iteration
         for step in sorted(step for step in self._earlier if step <= trainer.iteration):
             self._report(self._earlier[step], step)
 
@@ -35,8 +36,14 @@ class Rounds(Hook):
     def __call__(self, trainer: Trainer) -> None:
         latest = trainer.metric(self._metric)
         cost, self._tally = self._tally.result(trainer._world).get(self._metric, latest), Tally()
-        if cost is None or trainer.iteration == self._reported:
+        if cost is None or trainer.iteration == self.first_step:
             return
         if self._report(cost, trainer.iteration) and not trainer._is_ending:
             self.is_pruned = True
             trainer.stop()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._tally.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._tally.load_state_dict(state)

@@ -40,6 +40,8 @@ class Leaf:
         for each in configs if len(self._keys) > 1 else ():
             if not (isinstance(each, list | tuple) and len(each) == len(self._keys)):
                 raise ValueError(f"{self.name}: each of configs must list {len(self._keys)} values")
+        for inner in leaves(list(configs), self.path):
+            raise ValueError(f"{inner.name}: a search leaf cannot stand within configs")
         return list(configs)
 
     def _spanned(self) -> list[Any] | None:
@@ -51,6 +53,8 @@ class Leaf:
         self._is_log = bool(options.get("exponent"))
         if self._low > self._high or (self._is_log and self._low <= 0):
             raise ValueError(f"{self.name}: min must be up to max, and with an exponent above 0")
+        if options.get("as_int") and math.ceil(self._low) > self._high:
+            raise ValueError(f"{self.name}: no whole number lies between min and max")
         if sum(bool(options.get(kind)) for kind in ("uniform", "gaussian", "grid")) > 1:
             raise ValueError(f"{self.name}: choose one of uniform, gaussian and grid")
         if not (options.get("grid") or "num_grid_samples" in options):
@@ -101,7 +105,17 @@ def leaves(tree: Any, path: Path = ()) -> Iterator[Leaf]:
             yield from leaves(value, (*path, key))
 
 
+def check_are_apart(found: list[Leaf]) -> None:
+    """Of two leaves for one option, one would be reported and the other used."""
+    owners: dict[Path, Leaf] = {}
+    for leaf in found:
+        for key in leaf._keys:
+            if (other := owners.setdefault((*leaf.path[:-1], key), leaf)) is not leaf:
+                raise ValueError(f"{other.name} and {leaf.name} both search {key}; remove one")
+
+
 def grid(found: list[Leaf]) -> list[dict[str, int]]:
     """Every combination of the grid leaves, as the number of each one's choice."""
+    found = sorted(found, key=lambda leaf: leaf.name)  # a study goes on after keys are reordered
     axes = {leaf.name: range(len(leaf.choices or ())) for leaf in found if leaf.is_grid}
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]

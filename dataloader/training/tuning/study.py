@@ -64,6 +64,10 @@ def trials_of(study: Any, candidate: int) -> list[Any]:
     return [trial for trial in own if "values" in trial.user_attrs]
 
 
+def candidates_begun(study: Any) -> int:
+    return max((claim["candidate"] + 1 for claim, _ in _claimed(study)), default=0)
+
+
 def fail_the_dead(study: Any) -> int:
     count = 0
     for claim, trial in _claimed(study):

@@ -1,5 +1,6 @@
 """Tuner: trains the specs' candidates, prunes the poor ones, and ranks the rest."""
 
+import gc
 import json
 import math
 import sys
@@ -7,8 +8,11 @@ import traceback
 import uuid
 import warnings
 from contextlib import ExitStack
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from dataloader import Loader, ranks
 from dataloader.graph.hashing import mix
@@ -17,11 +21,13 @@ from dataloader.training.building.builder import RUN_SPECS, Builder
 from dataloader.training.building.spec import plain
 from dataloader.training.building.trainer_spec import TrainerSpec
 from dataloader.training.building.tuner_spec import TunerSpec
+from dataloader.training.folder import RunFolder
 from dataloader.training.termination import exiting_on_sigterm
 from dataloader.training.triggers import Trigger
 from dataloader.training.tuning import space, study
 from dataloader.training.tuning.processes import run_in_processes
 from dataloader.training.tuning.rounds import Rounds
+from dataloader.training.world import World
 
 
 class Tuner:
@@ -38,14 +44,20 @@ class Tuner:
         self._leaves = list(space.leaves(self._sections))
         if not self._leaves:
             raise ValueError('nothing to search: add a leaf such as {"min": 0, "max": 1} to a spec')
+        space.check_are_apart(self._leaves)
         self._grid = space.grid(self._leaves)
-        self._count = spec.num_samples * len(self._grid)
+        if self._trainer_option("resume") not in (False, True, "auto"):
+            raise ValueError(
+                "a trial resumes only from its own checkpoints, so resume cannot be a path. To "
+                "search from trained weights, load them in the network's class"
+            )
         self._budget = json.dumps(plain(self._trainer_option("until")))
         self.folder = Path(self._trainer_option("out_dir")).expanduser().absolute() / spec.name
 
     def _trainer_option(self, name: str) -> Any:
         """Of those that say where and how long all trials run."""
-        names = "until", "total_iterations", "out_dir", "log_dir"
+        names: tuple[str, ...] = "until", "total_iterations", "out_dir", "log_dir"
+        names += "resume", "ld_chkpt", "overwrite", "overwrite_log_dir"
         for leaf in (each for each in self._leaves if each.path[0] == "trainer"):
             if leaf.path[1] in (*names, "trainer_spec_class"):
                 raise ValueError(f"{leaf.name} is the same for all trials, and cannot be searched")
@@ -67,6 +79,9 @@ class Tuner:
         """Run what is left to do, and give `results()`."""
         self._run, shared = uuid.uuid4().hex, self._study()
         study.fail_the_dead(shared)
+        wanted = self.spec.num_samples * len(self._grid)
+        self._count = max(wanted, study.candidates_begun(shared))
+        self._check_folders(shared)
 
         def has_lost_a_trial() -> bool:
             return study.fail_the_dead(self._study()) > 0
@@ -77,16 +92,33 @@ class Tuner:
             else:
                 run_in_processes(self._work, self.spec.parallel_trials, has_lost_a_trial)
         results = self.results()
-        if all(row["state"] == "failed" for row in results):
-            cause = results[0]["error"] if results else "no process got as far as a trial"
-            raise ValueError(f"every trial failed: {cause}")
+        if all(map(_is_lost, results)):
+            causes = [row["error"] or "its cost is NaN" for row in results]
+            raise ValueError(f"every trial failed: {[*causes, 'no process began one'][0]}")
         return results
+
+    def _out_dir(self, candidate: int) -> str:
+        return str(self.folder / f"trial_{candidate}")
+
+    def _check_folders(self, shared: Any) -> None:
+        """A trial that is tried again resumes from its folder, which must be no other study's."""
+        world = World(torch.device("cpu"))
+        for candidate in range(self._count):
+            folder = RunFolder(self._out_dir(candidate), world)
+            if folder.outputs() and not study.trials_of(shared, candidate):
+                if not self._trainer_option("overwrite"):
+                    raise FileExistsError(
+                        f"{folder.path} holds a run that the study does not know. Choose another "
+                        "name, or remove it with overwrite=true"
+                    )
+                folder.clear()
 
     def _work(self) -> None:
         shared = self._study()
         while claimed := study.claim(shared, self._count, self._budget, self._run):
             candidate, trial = claimed
             state, cost = study.State.FAIL, None
+            gc.collect()  # the last trial's trainer, and so its network, lies in a cycle
             try:
                 rounds = self._train(shared, candidate, trial)
                 if rounds.is_pruned:
@@ -118,9 +150,9 @@ class Tuner:
         trial.set_user_attr("values", plain(values))
 
         steps = spec.train_steps_per_tune_step
-        builder: Builder = self._builder.with_sections(sections)
+        builder: Builder = self._builder.with_sections(_with_own_objects(sections))
         builder.imposed = {
-            "out_dir": str(self.folder / f"trial_{candidate}"),
+            "out_dir": self._out_dir(candidate),
             "resume": "auto" if earlier else False,
             "start_iteration": None,
             "validate_every": (steps, "iteration"),
@@ -140,12 +172,20 @@ class Tuner:
                 rounds := Rounds(trial, steps, metric, costs)
             )
             trainer.fit()
+        if trainer.iteration == rounds.first_step == 0:
+            raise ValueError("until allows it no step")
+        if trainer.iteration == rounds.first_step and earlier[-1].state == study.State.COMPLETE:
+            warnings.warn(
+                f"trial {candidate} had reached or passed this until, and keeps its cost at step "
+                f"{trainer.iteration}. To rank shorter trials, choose another name",
+                stacklevel=1,
+            )
         return rounds
 
     def results(self) -> list[dict[str, Any]]:
         """A row for each candidate that has begun: those that are complete first, by their cost."""
         shared = self._study()
-        histories = {n: study.trials_of(shared, n) for n in range(self._count)}
+        histories = {n: study.trials_of(shared, n) for n in range(study.candidates_begun(shared))}
         return sorted(
             (self._row(n, trials[-1]) for n, trials in histories.items() if trials),
             key=lambda row: (row["state"] != "complete", row["cost"] is None, row["cost"] or 0),
@@ -161,6 +201,27 @@ class Tuner:
             "steps": max(costs, default=0),
             "rounds": len(costs),
             "values": trial.user_attrs["values"],
-            "out_dir": str(self.folder / f"trial_{candidate}"),
+            "out_dir": self._out_dir(candidate),
             "error": trial.user_attrs.get("error", "it was interrupted") if has_failed else None,
         }
+
+
+def _is_lost(row: dict[str, Any]) -> bool:
+    """The pruner stops a trial whose cost is NaN, however the others do."""
+    return row["state"] == "failed" or (row["state"] == "pruned" and row["cost"] is None)
+
+
+def _with_own_objects(sections: dict[str, Any]) -> dict[str, Any]:
+    """Hooks, triggers and modules that were given ready would carry state from trial to trial."""
+    copied: dict[int, Any] = {}  # so that an object given twice stays one
+    own = {name: dict(sections[name]) for name in ("network", "trainer")}
+    for options in own.values():
+        for key, value in options.items():
+            try:
+                options[key] = deepcopy(value, copied)
+            except (TypeError, RuntimeError) as error:
+                raise ValueError(
+                    f"each trial needs its own copy of {key} ({error}). Give it as "
+                    '{"class": ..., arguments}'
+                ) from error
+    return sections | own

@@ -15,6 +15,10 @@ class WideSpec(NetworkSpec):
     notes: dict | None = None
 
 
+class StridedSpec(WideSpec):
+    stride: int = 1
+
+
 class Weight(torch.nn.Module):
     """From 0; it should become 1."""
 

@@ -1,11 +1,13 @@
 import json
 import subprocess
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import pytest
 import torch
 
+from dataloader.cli import specs
 from dataloader.training import NetworkSpec, TrainerSpec, build
 from dataloader.training.building import cascade
 from tests.dataloader.training import parts
@@ -217,13 +219,13 @@ def test_the_cost_falls_over_1_10_and_a_resume_to_20_steps(tmp_path):
 
 def test_the_resolved_spec_and_the_commit_are_saved_and_build_the_same_run(tmp_path):
     clip = {"class": "dataloader.training.Clip", "value": 0.5}
-    specs = as_files(
+    folder = as_files(
         tmp_path / "specs", toy(tmp_path / "run", hooks=[clip], optimizer_class="torch.optim.SGD")
     )
-    git = ["git", "-C", specs, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.com"]
     for words in ("init", "add .", "commit -m specs", "rev-parse HEAD"):
         commit = subprocess.check_output([*git, *words.split()], text=True).strip()
-    (first := build("trainer", specs, network_spec_args={"width": 5})).fit()
+    (first := build("trainer", folder, network_spec_args={"width": 5})).fit()
     saved = json.loads((tmp_path / "run/spec_0.json").read_text())
     assert saved["git"] == {"commit": commit, "has_changes": False}
     assert (saved["specs"]["network"]["width"], saved["specs"]["trainer"]["learning_rate"]) == (
@@ -238,14 +240,14 @@ def test_the_resolved_spec_and_the_commit_are_saved_and_build_the_same_run(tmp_p
 
 def test_the_command_takes_settings_with_or_without_their_section(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    specs = as_files(tmp_path / "specs", toy(tmp_path / "run"))
-    (specs / "my_schedule.py").write_text("def halving(step): return 0.5**step")
+    folder = as_files(tmp_path / "specs", toy(tmp_path / "run"))
+    (folder / "my_schedule.py").write_text("def halving(step): return 0.5**step")
     settings = [
         'trainer.until=[2, "iteration"]',
         "learning_rate=1e-1",
         "schedule=my_schedule.halving",
     ]
-    assert "Trained to step 2" in command("train", specs, *settings, "network/notes/a.b=1").stdout
+    assert "Trained to step 2" in command("train", folder, *settings, "network/notes/a.b=1").stdout
     assert events(tmp_path / "run")["training/lr/param_group_0"] == [(2, pytest.approx(0.05))]
     assert '"a.b": 1' in (tmp_path / "run/spec_0.json").read_text()
     for words, code, message in [
@@ -253,12 +255,15 @@ def test_the_command_takes_settings_with_or_without_their_section(tmp_path, monk
         (["resume"], 2, "expected KEY=VALUE"),
         (["until=[2, epoch]"], 2, "not valid JSON"),
         (["until=5"], 1, "expected a pair"),
+        (["optimizer_args.betas.0=0.5"], 2, "give all of trainer.optimizer_args.betas"),
+        (["optimizer_args.maximize=no"], 2, "write optimizer_args.maximize=false"),
+        (["schedule=0.5", "overwrite=true"], 1, "schedule: expected a function"),
         ([], 1, "holds another run"),
     ]:
-        result = command("train", specs, *words)
+        result = command("train", folder, *words)
         assert result.exit_code == code and message in result.stderr
         assert result.stderr.count("\n") == 1
-    failed = command("train", specs, "overwrite=true", f"step={PARTS}.fails_if_wide", "width=2")
+    failed = command("train", folder, "overwrite=true", f"step={PARTS}.fails_if_wide", "width=2")
     assert failed.exit_code == 1 and "in fails_if_wide" in failed.stderr
 
 
@@ -313,7 +318,66 @@ def test_what_a_named_module_fails_to_import_is_named(tmp_path, monkeypatch):
 
 def test_the_command_says_where_the_snapshot_of_an_error_is(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    specs = as_files(tmp_path / "specs", toy(tmp_path, check_finite=True, learning_rate=1e30))
-    result = command("train", specs)
+    folder = as_files(tmp_path / "specs", toy(tmp_path, check_finite=True, learning_rate=1e30))
+    result = command("train", folder)
     assert result.exit_code == 1 and "infinite in step 2" in result.stderr
     assert "ckpt_error_1.pth" in result.stderr
+
+
+def test_a_setting_goes_to_the_section_that_sets_it_and_is_read_as_meant(tmp_path):
+    sections = toy(tmp_path) | {"data_loader": {"stride": 2}}
+    sections["network"]["network_spec_class"] = f"{PARTS}.StridedSpec"
+    folder = as_files(tmp_path / "specs", sections)
+    spec = specs.built("network_spec", folder, ["stride=4", "notes.a=FALSE", "notes.b=-.5"])
+    assert (spec.stride, spec.notes) == (1, {"a": False, "b": -0.5})
+    assert specs.built("data_loader_spec", folder, ["stride=4"]).stride == 4
+    (folder / "data_loader_args.json").unlink()
+    with pytest.raises(ValueError, match=r"write data_loader\.stride or network\.stride"):
+        specs.built("network_spec", folder, ["stride=4"])
+
+
+def test_two_data_sets_are_refused(data):
+    sections = {"dataset_dirs": {"dataset_dir": "other"}, "dataset": {"dataset_dir": data}}
+    with pytest.raises(ValueError, match="Set it in one of them"):
+        build("data_loader", None, sections)
+
+
+@pytest.mark.parametrize("name", ["training_args.json", "model_args.json", "trainer.json"])
+def test_a_file_of_options_that_nothing_reads_is_named(name, tmp_path):
+    write(tmp_path, {"dataset_dirs_args.json": {"dataset_dir": "a"}, name: {}})
+    with pytest.warns(UserWarning, match=f"{name} is not read"):
+        build("dataset_dirs", tmp_path)
+    write(tmp_path, {"dataset_dirs_args.json": {"dataset_dir": "a", "parents": [name]}})
+    with warnings.catch_warnings(action="error"):
+        build("dataset_dirs", tmp_path)
+
+
+def test_a_saved_spec_keeps_its_preset(data, tmp_path):
+    loader = {"batch_size": 30, "num_workers": 0, "preset": {"name": "act", "chunk_size": 2}}
+    sections = toy(tmp_path) | {"dataset_dirs": {"dataset_dir": data}, "data_loader": loader}
+    build(overrides=sections).fit()
+    saved = json.loads((tmp_path / "spec_0.json").read_text())["specs"]
+    assert list(build("data_loader", None, saved)) == list(build("data_loader", None, sections))
+
+
+def resumed(out_dir, steps, **options):
+    options |= {"until": [steps, "iteration"], "resume": "auto"}
+    (trainer := build(overrides=toy(out_dir, **options))).fit()
+    return trainer
+
+
+def test_a_resume_drops_a_removed_schedule_and_takes_an_added_one_at_once(tmp_path):
+    resumed(tmp_path, 2, learning_rate=0.1, schedule=lambda step: 0.5**step)
+    plain = resumed(tmp_path, 3, learning_rate=0.1)
+    assert plain.optimizer.param_groups[0]["lr"] == 0.1
+    assert resumed(tmp_path, 4, schedule=lambda step: 0).model.value == plain.model.value
+
+
+@pytest.mark.parametrize(
+    "other", [{"optimizer_class": "torch.optim.RMSprop"}, {"optimizer_args": {"amsgrad": True}}]
+)
+def test_an_optimiser_that_needs_unsaved_state_says_so(other, tmp_path):
+    resumed(tmp_path, 2)
+    with pytest.raises(ValueError, match="which the checkpoint's optimiser lacks"):
+        resumed(tmp_path, 3, **other)
+    assert resumed(tmp_path, 3).iteration == 3

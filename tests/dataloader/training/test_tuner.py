@@ -1,12 +1,17 @@
+import gc
 import json
+import math
+import os
+import signal
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import optuna
 import pytest
 
-from dataloader.training import TrainerSpec, build
+from dataloader.training import Hook, TrainerSpec, build
 from dataloader.training.building import cascade
 from dataloader.training.tuning import space
 from tests.dataloader.training import parts
@@ -62,6 +67,8 @@ def test_grids(options, expected):
         ({"min": 0, "max": 1, "grid": True}, "num_grid_samples must be an integer"),
         ({"min": 0, "max": 1, "grid": True, "gaussian": True}, "choose one of"),
         ({"configs": []}, "must be a list of choices"),
+        ({"configs": [1, {"min": 0, "max": 1}]}, "cannot stand within configs"),
+        ({"min": 0.2, "max": 0.8, "as_int": True}, "no whole number"),
         (0.1, "nothing to search"),
     ],
 )
@@ -203,3 +210,88 @@ def test_a_users_trainer_spec_says_where_trials_run_and_each_is_announced(tmp_pa
     assert f"Trial 1 is complete, at a cost of {best['cost']:.5g}" in capsys.readouterr().err
     with pytest.raises(ValueError, match="trainer/until/0 is the same for all trials"):
         build("tuner", None, specs(tmp_path, {"configs": [1, 2]}))
+
+
+def tuned(*arguments, **options):
+    return build("tuner", None, specs(*arguments, **options)).tune()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"resume": "earlier/run"}, "resume cannot be a path"),
+        ({"learning_rate_AND_clip_norm": {"configs": [[1, 2]]}}, "both search learning_rate"),
+    ],
+)
+def test_what_would_have_no_effect_is_refused(options, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        tuned(tmp_path, learning_rate=TWO_RATES, **options)
+
+
+def test_overrides_beat_the_leaves_in_the_tuners_file(tmp_path):
+    overlay = {"learning_rate": TWO_RATES, "clip_norm": TWO_RATES, "until": [3, "iteration"]}
+    folder = as_files(tmp_path / "specs", specs(tmp_path, tuner={"trainer_spec": overlay}))
+    trainer = {"learning_rate": 0.5, "clip_norm": {"configs": [7]}, "until": [1, "iteration"]}
+    [row] = build("tuner", folder, {"trainer": trainer}).tune()
+    assert (row["steps"], row["values"]) == (1, {"trainer/clip_norm": 7})
+
+
+def test_trials_share_no_hook_and_leave_no_network(tmp_path):
+    class Counting(Hook):
+        calls = 0
+
+        def __call__(self, trainer):
+            self.calls += 1
+            networks.append(weakref.ref(trainer.model))
+            seen.append((self.calls, len({each() for each in networks} - {None})))
+
+    seen, networks = [], []
+    gc.disable()
+    try:
+        tuned(tmp_path, 1, learning_rate=TWO_RATES, hooks=[Counting(needs_model_state=True)])
+    finally:
+        gc.enable()
+    assert seen == [(1, 1), (1, 1)]
+
+
+def test_sigterm_within_a_round_does_not_change_its_cost(tmp_path):
+    def step(model, batch):
+        if model.updates == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return parts.step(model, batch)
+
+    tuner, rate = {"train_steps_per_tune_step": 4}, {"configs": [0.1]}
+    with pytest.raises(SystemExit):
+        tuned(tmp_path / "cut", 4, tuner, learning_rate=rate, step=step)
+    [cut], [whole] = (tuned(tmp_path / n, 4, tuner, learning_rate=rate) for n in ("cut", "whole"))
+    assert cut["cost"] == whole["cost"]
+
+
+def test_a_new_study_adopts_no_checkpoint_of_an_old_one(tmp_path):
+    tuned(tmp_path, learning_rate=TWO_RATES)
+    (tmp_path / "tune/study.log").unlink()
+    for _ in range(2):
+        with pytest.raises(FileExistsError, match="a run that the study does not know"):
+            tuned(tmp_path, 6, learning_rate={"configs": [0]})
+    assert tuned(tmp_path, 6, learning_rate={"configs": [0]}, overwrite=True)[0]["cost"] == 1
+
+
+def test_a_search_of_only_nan_has_no_best(tmp_path):
+    def step(model, batch):
+        return parts.step(model, batch) * math.nan
+
+    with pytest.raises(ValueError, match="every trial failed: its cost is NaN"):
+        tuned(tmp_path, 5, {"grace_period": 1}, learning_rate=TWO_RATES, step=step)
+
+
+def test_a_grid_does_not_depend_on_the_order_of_keys():
+    found = [space.Leaf(("trainer", name), TWO_RATES) for name in "ab"]
+    assert space.grid(found) == space.grid(found[::-1])
+
+
+def test_fewer_samples_hide_no_trial_and_an_earlier_until_warns(tmp_path):
+    rates = {"min": 0, "max": 0.1}
+    tuned(tmp_path, 2, {"num_samples": 3}, learning_rate=rates)
+    assert [row["steps"] for row in tuned(tmp_path, 4, learning_rate=rates)] == [4, 4, 4]
+    with pytest.warns(UserWarning, match="keeps its cost at step 4"):
+        tuned(tmp_path, 3, learning_rate=rates)
