@@ -50,7 +50,7 @@ def replacing(path: str | os.PathLike[str], follow_link: bool = True) -> Iterato
     temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         yield temporary
-        with open(temporary, "rb+") as file:
+        with open(temporary, "rb+" if sys.platform == "win32" else "rb") as file:  # any mode
             os.fsync(file.fileno())
         os.replace(temporary, target)
     finally:

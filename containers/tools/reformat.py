@@ -4,6 +4,7 @@ Renames come first, and no new name may be renamed again. So doing a format twic
 more, which is what lets it be run again after a kill.
 """
 
+import glob
 import json
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +24,10 @@ Leaves = dict[Names, Any]
 
 class _Literal(str):
     """A number as it was written: parsing could round it, or change its type."""
+
+
+class _Position(str):
+    """The name of an item in a list of objects."""
 
 
 class Survey(NamedTuple):
@@ -79,9 +84,16 @@ class Format:
 
     def check_matches(self, survey: Survey, has_begun: bool) -> None:
         """A misspelt name would cost its data, so every name must match in some file."""
+        for pattern in (*(self.keep or ()), *self.drop):
+            named = keys.matching(pattern, survey.chains)
+            for other in keys.matching(pattern, sorted(survey.chains - {*named})):
+                raise ValueError(
+                    f"{pattern!r} is a key, and also a glob that matches {other!r}. For that key "
+                    f"alone, write {glob.escape(pattern)!r}"
+                )
         if not has_begun:
             for old in self.rename:
-                if not any(_overlap(old, chain) for chain in survey.originals):
+                if not any(old in keys.prefixes(chain) for chain in survey.originals):
                     raise keys.unknown_key(old, sorted(survey.originals), "rename")
             keys.match(self.drop, sorted(survey.chains), "drop")
         if not (has_begun and self.drop):
@@ -121,7 +133,10 @@ class Format:
         chain = _chain(names)
         for old, new in self.rename.items():
             if old in keys.prefixes(chain):
-                return tuple((new + chain[len(old) :]).split("/"))
+                steps = [step for name in names for step in _steps(name)]
+                own = dict(zip(keys.prefixes(chain), steps, strict=True))  # so that lists stay
+                head = (own.get(each, each.rpartition("/")[2]) for each in keys.prefixes(new))
+                return (*head, *steps[old.count("/") + 1 :])
         return names
 
     def _selected(self, leaves: Leaves) -> Leaves:
@@ -149,7 +164,11 @@ def chains_to_keep(data: bytes) -> list[str]:
 
 
 def _chain(names: Names) -> str:
-    return "/".join(part for name in names for part in name.split("/") if part)
+    return "/".join(step for name in names for step in _steps(name))
+
+
+def _steps(name: str) -> list[str]:
+    return [name] if isinstance(name, _Position) else [step for step in name.split("/") if step]
 
 
 def _overlap(one: str, other: str) -> bool:
@@ -162,7 +181,20 @@ def _read(path: Path) -> Leaves:
     literals: dict[str, Any] = dict.fromkeys(
         ["parse_float", "parse_int", "parse_constant"], _Literal
     )
-    return _leaves(json.loads(data, object_pairs_hook=_without_repeats, **literals))
+    return _leaves(_numbered(json.loads(data, object_pairs_hook=_without_repeats, **literals)))
+
+
+def _numbered(value: Any) -> Any:
+    """With lists of objects as the loader sees them: objects with the keys 0, 1 and so on."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        value = {_Position(at): each for at, each in enumerate(value)}
+    return {k: _numbered(each) for k, each in value.items()} if isinstance(value, dict) else value
+
+
+def _is_list(tree: dict[str, Any]) -> bool:
+    """One that has lost an early item stays an object, so that the others keep their keys."""
+    is_whole = all(type(name) is _Position and name == str(at) for at, name in enumerate(tree))
+    return is_whole and isinstance(tree.get("0"), dict) and not _is_list(tree["0"])
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -197,6 +229,8 @@ def _nest(leaves: Leaves) -> dict[str, Any]:
 
 
 def _dump(value: Any) -> str:
+    if isinstance(value, dict) and _is_list(value):
+        value = list(value.values())
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_dump(name)}: {_dump(value[name])}" for name in value) + "}"
     if isinstance(value, list):

@@ -43,10 +43,14 @@ def following(change: Format, root: Path) -> Iterator[None]:
 
 def warn_of_shifts(change: Format, path: str) -> None:
     """Inference looks at a key's name and at the other keys. One container shows the effect."""
-    leaves = json_text.decode_leaves(json_text.read(path))
-    for key, value in leaves.items():
-        if isinstance(value, str) and os.path.dirname(value):
-            leaves[key] = os.path.join(os.path.dirname(path), value)
+
+    def anchored(value: object) -> object:
+        if isinstance(value, list):
+            return list(map(anchored, value))
+        return os.path.join(os.path.dirname(path), value) if isinstance(value, str) else value
+
+    found = json_text.decode_leaves(json_text.read(path))
+    leaves = {key: anchored(value) for key, value in found.items()}
     after = _inferred(change.applied_to(leaves))
     for key, field in change.applied_to(_inferred(leaves)).items():
         if after.get(key, field) != field:

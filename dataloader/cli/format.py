@@ -8,12 +8,14 @@ from pathlib import Path
 import click
 
 from containers.files import cache_folder, remove_leftovers
-from containers.formats import manifest
+from containers.formats import local_path, manifest
 from containers.formats.per_frame.listing import list_frames, manifest_folder
 from containers.tools import reformat_schema
 from containers.tools.reformat import Format, Survey, chains_to_keep
 from dataloader.cli import common
 from dataloader.graph.hashing import digest
+
+_DONE = ".formatted"
 
 
 @click.command(
@@ -64,15 +66,17 @@ def format_containers(
     except ValueError as error:
         raise click.UsageError(str(error)) from None
 
-    root = Path(path or container_dir or "").expanduser().resolve()
+    root = local_path(path or container_dir or "")
     if (saved := manifest.read(root)) and saved.format == "packed":
         raise click.ClickException(f"{root} is packed; to drop keys, pack it again with --exclude")
     with nullcontext() if dry_run else reformat_schema.without_writers(manifest_folder(root)):
         listing = list_frames(root, name_template, lengths=None, allow_gaps=True)
+        if listing.manifest and name_template:
+            raise click.UsageError(f"one schema covers all of {root}: leave out --name-template")
         paths = [os.path.join(listing.folder, name) for name in listing.names]
         # Once a format has begun, the names that it removes may be gone from every file.
         marker = cache_folder() / f"{digest(ascii((listing.folder, change)))}.format"
-        survey = _survey(change, paths, num_workers, has_begun=marker.exists())
+        survey = _survey(change, paths, num_workers, marker)
         if survey.to_change and listing.manifest is None:
             reformat_schema.warn_of_shifts(change, survey.to_change[0])
         if not dry_run:
@@ -82,6 +86,8 @@ def format_containers(
             with reformat_schema.following(change, manifest_folder(root)):
                 _rewrite(change, survey.to_change, num_workers)
             remove_leftovers(listing.folder, set(listing.names))
+            with suppress(OSError):
+                marker.replace(marker.with_suffix(_DONE))
 
     report = {
         "files": len(paths),
@@ -99,13 +105,14 @@ def format_containers(
     )
 
 
-def _survey(change: Format, paths: list[str], workers: int | None, has_begun: bool) -> Survey:
+def _survey(change: Format, paths: list[str], workers: int | None, marker: Path) -> Survey:
     """Raises unless every file can be formatted."""
     whole = Survey([], set(), set(), set(), [])
     for part in common.in_pieces(change.survey, paths, "Checking", "files", workers):
         whole.add(part)
     if whole.chains:
-        change.check_matches(whole, has_begun)
+        is_done = marker.with_suffix(_DONE).exists() and not whole.to_change
+        change.check_matches(whole, has_begun=marker.exists() or is_done)
     if whole.problems:
         raise click.ClickException(
             f"nothing was changed, since {len(whole.problems):,} of {len(paths):,} files cannot "

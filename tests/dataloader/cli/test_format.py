@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 
 from containers import Writer, open_store
 from tests.support import coded, command, python, record, run_script, snapshot, write_frames
@@ -56,6 +57,8 @@ def test_a_linked_container_is_replaced_and_its_target_spared(tmp_path):
         (["--drop", "third"], None, "drop: no key matches"),
         (["--rename", "third=x"], None, "rename: no key matches 'third'"),
         (["--rename", "frist=second"], None, "Did you mean 'first'"),
+        (["--rename", "first/typo=x"], None, "no key matches 'first/typo'"),
+        (["--drop", "q[0]"], '{"q[0]": 1, "q0": 2, "a": 3}', "write 'q[[]0]'"),
         (["--rename", "first"], None, "OLD=NEW"),
         (["--rename", "first=second"], None, "has both"),
         (["--rename", "first=x", "--rename", "second=x"], None, "one key twice"),
@@ -126,3 +129,45 @@ def test_the_script_formats_ivy_builders_specimen(specimens, tmp_path):
         whole = json.loads(path.read_text())
         expected = {key: whole[key] for key in json.loads(mask.read_text())}
         assert json.loads((tmp_path / "c" / path.name).read_text()) == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("--rename all/0/pos=first --drop all", {"first": 1}),
+        ("--keep *pos", {"all": [{"pos": 1}, {"pos": 3}]}),
+        ("--drop all/1/id", {"all": [{"pos": 1, "id": 2}, {"pos": 3}]}),
+        ("--rename all/0/pos=all/0/at --drop *id", {"all": [{"at": 1}, {"pos": 3}]}),
+        ("--drop all/0", {"all": {"1": {"pos": 3, "id": 4}}}),
+    ],
+)
+def test_lists_of_objects_have_the_loaders_keys(words, expected, tmp_path):
+    write_frames(tmp_path, [{"all": [{"pos": 1, "id": 2}, {"pos": 3, "id": 4}]}])
+    assert command("format", tmp_path, *words.split()).exit_code == 0
+    assert json.loads((tmp_path / "000000_000000.json").read_text()) == expected
+
+
+def test_a_finished_format_checks_the_names_of_new_data_again(tmp_path):
+    words = ["format", tmp_path, "--keep", "obs", "--keep", "action", "--drop", "obs/debug"]
+    write_frames(tmp_path, [{"obs": {"a": 1, "debug": 2}, "action": 3}])
+    assert command(*words).exit_code == 0
+    write_frames(tmp_path, [{"obs": {"a": 1, "debug": 2}, "actions": 3}])
+    assert "Did you mean 'actions'" in command(*words).output
+
+
+def test_a_saved_schema_is_not_changed_for_some_of_its_files(tmp_path):
+    before = snapshot(record(tmp_path, [1, 1], "containers"))
+    result = command("format", tmp_path, "--drop", "id", "--name-template", "000000_{frame}.json")
+    assert "leave out --name-template" in result.output and snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("names", ["d.png", ["./d.png"]])
+def test_it_warns_where_depth_would_load_as_a_picture(names, tmp_path):
+    Image.new("RGBA", (2, 2)).save(write_frames(tmp_path, [{"depth": names}]) / "d.png")
+    assert "loads as uint8" in command("format", tmp_path, "--rename", "depth=range").stderr
+
+
+def test_a_read_only_container_stays_so(tmp_path):
+    (path := write_frames(tmp_path, [{"a": 1, "b": 2}]) / "000000_000000.json").chmod(0o444)
+    assert command("format", tmp_path, "--drop", "b").exit_code == 0
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ('{"a": 1}\n', 0o444)
