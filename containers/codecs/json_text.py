@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -77,10 +78,22 @@ def to_array(value: Any) -> np.ndarray:
         raise ValueError('holds null (write NaN for a missing number, or "" for missing text)')
     if types == {str}:
         return cells
+    if dict in types:
+        raise ValueError("holds objects, which nest only in a flat list that begins with one")
     if not types <= {bool, int, float}:
         raise ValueError(f"mixes {' and '.join(sorted(kind.__name__ for kind in types))}")
     dtype = np.float64 if float in types or not types else np.int64 if int in types else np.bool_
     try:
-        return cells.astype(dtype)
+        array: np.ndarray = cells.astype(dtype)
     except OverflowError:
         raise ValueError("holds an integer beyond int64") from None
+    if types >= {int, float} and is_coarse(array) and (array != cells).any():
+        with suppress(OverflowError, ValueError):  # as with a 0.0 among nanosecond times
+            if ((whole := cells.astype(np.int64)) == cells).all():
+                return whole
+    return array
+
+
+def is_coarse(values: np.ndarray) -> bool:
+    """Whether any is so large that float64 skips whole numbers there."""
+    return bool((np.isfinite(values) & (np.abs(values) >= 2**53)).any())

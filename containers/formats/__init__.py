@@ -102,4 +102,6 @@ def local_path(path: str | os.PathLike[str]) -> Path:
         raise ValueError("a URL can only be read: write to a local folder, and upload that")
     given = Path(path).expanduser()
     # A link to a file keeps its name: caches of downloads link to blobs without an extension.
-    return given.parent.resolve() / given.name if given.is_file() else given.resolve()
+    # So does a containers folder, whose schema lies beside the link.
+    keeps_name = given.is_file() or given.name == "containers"
+    return given.parent.resolve() / given.name if keeps_name else given.resolve()

@@ -19,6 +19,8 @@ def summarise(store: FormatStore) -> dict[str, Any]:
     for key in store.schema:
         try:
             field = store.schema[key]
+            if (faults := sum(map(len, store.known_faults([key])))) == total:
+                store.read([0], [key])  # raises, with the cause
         except (OSError, ValueError) as error:
             described[key] = {"error": str(error)}
             continue
@@ -27,6 +29,7 @@ def summarise(store: FormatStore) -> dict[str, Any]:
             "dtype": "str" if field.dtype == TEXT else field.dtype.name,
             "decoded_bytes": byte_size(field),
             "stored_bytes": store.stored_size(key, sample),
+            "unfit_frames": faults,
         }
     return {
         "sequences": len(lengths),

@@ -45,6 +45,8 @@ def _text(summary: dict[str, Any]) -> str:
             if "error" in facts
         ),
     ]
+    if unfit := [f"{k} {n:,}" for k, facts in keys.items() if (n := facts.get("unfit_frames"))]:
+        lines.append(f"Frames in which a key is missing or unfit: {', '.join(unfit)}")
     if summary["partial_keys"]:
         listed = ", ".join(f"{key} {field}" for key, field in summary["partial_keys"].items())
         lines.append(f"In some frames only: {listed}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from containers.formats.frame_folders import times
+from containers.formats import times
 from containers.formats.paths import NUMBER
 
 _SEQUENCE_WORD = (

@@ -11,8 +11,7 @@ import numpy as np
 from containers import arguments, keys
 from containers.codecs import image
 from containers.errors import DataError, MissingFileError
-from containers.formats import paths
-from containers.formats.frame_folders import times
+from containers.formats import paths, times
 from containers.formats.frame_folders.guess import guess
 from containers.formats.references import Decoder, References, split_decoders
 from containers.formats.tracks import Findings, PictureTrack, Track, TrackStore

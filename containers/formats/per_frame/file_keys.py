@@ -1,18 +1,21 @@
 """Which keys of a data set name files, and what those files hold. Learnt from a few frames."""
 
 import os
+import re
 import warnings
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from containers.codecs import array_file, image
 from containers.errors import DataError
 from containers.formats.per_frame.tables import Table
 from containers.formats.references import References
 from containers.schema import Field, field_of
 
 _SAMPLES = 8
+_SUFFIX = re.compile("|".join(map(re.escape, image.SUFFIXES + array_file.SUFFIXES)).encode())
 
 
 class Contents(NamedTuple):
@@ -33,7 +36,13 @@ def probe(table: Table, references: References, key: str) -> Contents | None:
                 f"it or dtypes={{{key!r}: str}} to say that it is text",
                 stacklevel=2,
             )
-            break
+            return None
+    if (rare := table.find_text(key, _SUFFIX)) and os.path.isfile(references.path(rare)):
+        warnings.warn(
+            f"{key!r} is loaded as text, though in some frames it names a file, such as {rare!r}. "
+            f"Pass open_store dtypes={{{key!r}: str}} to say that it is text",
+            stacklevel=2,
+        )
     return None
 
 

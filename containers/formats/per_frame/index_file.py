@@ -23,7 +23,7 @@ from containers.schema import Field
 
 Columns = dict[str, Column]
 
-_VERSION = 1
+_VERSION = 2
 _ALIGNMENT = 64
 
 

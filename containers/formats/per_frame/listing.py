@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from containers.errors import DataError, MissingFileError
-from containers.formats import manifest
+from containers.formats import manifest, times
 from containers.formats.per_frame import ledger
 from containers.index_map import Spans, limit_lengths
 
@@ -21,6 +21,12 @@ _FRAME_NAME = re.compile(r"(?![.~#]).*[0-9].*\.json", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"%\d*d|\{\w*(?::\w*)?\}")
 
 _USUAL_NAMES = re.compile(r"(?:[0-9]{1,18}_[0-9]{1,18}\.json/)++")
+
+_NO_FRAME = re.compile(r"(?i)(?<![a-z])(cam(era)?|view|seq(uence)?|ep(isode)?|demo|traj)[-_]?$")
+_SAY_WHICH = (
+    "Say which number is which with open_store(name_template=...), such as "
+    "'frame{frame}_cam0.json' or 'frame{frame}_episode{sequence}.json'"
+)
 
 _Numbers = Sequence[Sequence[str]] | np.ndarray  # of each name
 
@@ -39,7 +45,7 @@ def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps:
         raise FileNotFoundError(f"{root} does not exist; give the data set's folder")
     if not root.is_dir():
         raise NotADirectoryError(f"{root} is a file; give the folder that holds the containers")
-    folder = (root / "containers").resolve() if (root / "containers").is_dir() else root
+    folder = (root / "containers").resolve() if (root / "containers").is_dir() else root.resolve()
     entries, saved, finished = _finished_entries(folder, manifest_folder(root))
     if name_template is None:
         names, numbers = _number_by_guess(folder, entries)
@@ -76,8 +82,11 @@ def list_frames(root: Path, name_template: str | None, lengths: Any, allow_gaps:
 
 
 def manifest_folder(root: Path) -> Path:
-    """`root` may be the containers folder."""
-    return root.parent if root.name == "containers" and not (root / "containers").is_dir() else root
+    """`root` may be the containers folder, and that may be a link into another data set."""
+    own = root.parent if root.name == "containers" and not (root / "containers").is_dir() else root
+    target = (own / "containers").resolve()
+    is_borrowed = target.name == "containers" and not (own / manifest.NAME).exists()
+    return target.parent if is_borrowed else own
 
 
 def holds_frames(folder: Path) -> bool:
@@ -103,6 +112,8 @@ def _finished_entries(folder: Path, root: Path) -> tuple[list[str], manifest.Man
 
 def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numbers]:
     """The last two numbers of each name. All that surrounds them must be alike."""
+    if timed := _in_order_of_time(entries):
+        return timed, np.stack([np.zeros(len(timed), np.int64), np.arange(len(timed))], axis=1)
     if _USUAL_NAMES.fullmatch(text := "/".join([*entries, ""])):  # all at once is much quicker
         text = text.replace("_", " ").replace(".json/", " ")
         return entries, np.fromstring(text, np.int64, sep=" ").reshape(-1, 2)
@@ -126,10 +137,30 @@ def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numb
     ):
         raise DataError(
             f"by their last two numbers, names like {min(names)!r} in {folder} would each be a "
-            "sequence of one frame. Say which number is which with open_store(name_template=...), "
-            "such as 'frame{frame}_cam0.json'"
+            f"sequence of one frame. {_SAY_WHICH}"
         )
+    for around, name in examples.items():
+        if len(around) > 2 and _NO_FRAME.search(around[-2]):
+            raise DataError(
+                f"the last number of names like {name!r} in {folder} seems not to count frames. "
+                f"{_SAY_WHICH}"
+            )
     return names, numbers
+
+
+def _in_order_of_time(entries: list[str]) -> list[str]:
+    """The frames, if their names differ only in a time that is spelt as several numbers."""
+    stamps, surroundings = {}, set()
+    for name in filter(_FRAME_NAME.fullmatch, entries):
+        if not (found := re.search(times.TIME, name)):
+            return []
+        stamps[name] = found[0]
+        surroundings.add(name.replace(found[0], "/"))
+    if len(surroundings) != 1 or not times.are_timed(stamps.values()):
+        return []
+    order = {name: times.frame_number(stamp) for name, stamp in stamps.items()}
+    has_fractions = len({each % 1 for each in order.values()}) > 1  # or each is a frame 0
+    return sorted(order, key=order.__getitem__) if has_fractions else []
 
 
 def _number_by_template(template: str, entries: list[str]) -> tuple[list[str], _Numbers]:
@@ -144,7 +175,7 @@ def _number_by_template(template: str, entries: list[str]) -> tuple[list[str], _
     pattern = re.compile(
         before + "".join(f"([0-9]{{{w},}}?){text}" for w, text in zip(widths, after, strict=True))
     )
-    direction = -1 if holes[0].startswith("{frame") else 1
+    direction = -1 if holes[0].startswith("{frame") or holes[-1].startswith(("{seq", "{ep")) else 1
     matches = [match for name in entries if (match := pattern.fullmatch(name))]
     return [m.string for m in matches], [list(m.groups()[::direction]) for m in matches]
 

@@ -51,11 +51,21 @@ def parse(folder: str, names: list[str], first_frame: int = 0) -> Parsed:
 def _blocks(key: str, frames: list[int], values: list[Any]) -> list[Block]:
     """Halve the values until they are alike. One that is no array is left out, as a fault."""
     try:
-        return [Block(key, np.array(frames), json_text.to_array(values))]
+        block = Block(key, np.array(frames), json_text.to_array(values))
+        is_rounded = block.values.dtype == np.float64 and json_text.is_coarse(block.values)
+        return _by_type(block, values) if is_rounded else [block]
     except ValueError:
         if not (half := len(frames) // 2):
             return []
     return _blocks(key, frames[:half], values[:half]) + _blocks(key, frames[half:], values[half:])
+
+
+def _by_type(block: Block, values: list[Any]) -> list[Block]:
+    """So that one frame's float does not round the large integers of the others."""
+    arrays = [json_text.to_array(value) for value in values]
+    kinds = np.array([array.dtype.kind for array in arrays])
+    groups = (np.flatnonzero(kinds == kind) for kind in np.unique(kinds))
+    return [Block(block.key, block.frames[at], np.stack([arrays[n] for n in at])) for at in groups]
 
 
 def parse_in_parallel(folder: str, names: list[str]) -> Parsed:

@@ -1,6 +1,6 @@
 """The values in a folder's containers: from the index, or parsed on access."""
 
-import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -56,7 +56,12 @@ class Table:
                 self.fields.pop(branch, None)
 
     def is_rare(self, key: str) -> bool:
-        return len(self.faults(key)) > len(self._names) / 2
+        """Whether most frames are known to have no value for it."""
+        return False
+
+    def find_text(self, key: str, pattern: re.Pattern[bytes]) -> str | None:
+        """The first string that matches, if that can be told without parsing."""
+        return None
 
     def frames_with_text(self, key: str) -> np.ndarray:
         """All frames that may have a string under `key` that is not empty."""
@@ -110,6 +115,11 @@ class Table:
 
     def _fit(self, frame: int, leaves: dict[str, Any], key: str) -> np.ndarray:
         field = self.fields[key]
+        if key not in leaves and any(other.startswith(f"{key}/") for other in leaves):
+            raise DataError(
+                f"{self.path(frame)}: {key!r} holds objects, but is {field} in "
+                f"{self._sound_example(key)}. {REMEDY}"
+            )
         if key not in leaves and self.is_rare(key):
             count = len(self._names)
             raise DataError(
@@ -153,17 +163,20 @@ class IndexedTable(Table):
         self.fields = {key: column.field for key, column in self._index.items()}
 
     def faults(self, key: str) -> np.ndarray:
-        return self._index[key].arrays["faults"]
+        return self._index[key].faults(len(self._names))
+
+    def is_rare(self, key: str) -> bool:
+        return self._index[key].is_rare
+
+    def find_text(self, key: str, pattern: re.Pattern[bytes]) -> str | None:
+        return self._index[key].find(pattern)
 
     def frames_with_text(self, key: str) -> np.ndarray:
-        edges = self._index[key].arrays["edges"]
-        return np.flatnonzero(np.diff(edges[:: math.prod(self.fields[key].shape)]))
+        return self._index[key].frames_with_text()
 
     def read_into(self, frames: np.ndarray, out: Arrays) -> None:
         for key, target in out.items():
-            if (faults := self.faults(key)).size:
-                is_faulty = faults.take(faults.searchsorted(frames), mode="clip") == frames
-                for frame in frames[is_faulty].tolist():
-                    self._fit(frame, self._leaves(frame), key)  # raises, with the cause
-                    raise DataError(f"{self.path(frame)} has changed; open the data set again")
+            for frame in self._index[key].unfit(frames).tolist():
+                self._fit(frame, self._leaves(frame), key)  # raises, with the cause
+                raise DataError(f"{self.path(frame)} has changed; open the data set again")
             self._index[key].read_into(frames, target)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from containers import Container, DataError, Field, open_store
+from containers import Container, DataError, Field, Writer, open_store
 from containers.formats.per_frame import parsing
 from dataloader import SeqDataLoader
 from tests.support import LENGTHS, CodedStore, edit, exact, snapshot, write_frames
@@ -389,3 +389,81 @@ def test_a_linked_folder_finds_the_images_beside_its_target(data, tmp_path):
 def test_without_an_index_a_broken_first_container_can_be_skipped(own_data):
     halve(own_data / "containers/000000_000000.json")
     assert open_store(own_data, index=False).read([1]).id.tolist() == [2]
+
+
+@pytest.mark.parametrize("dtypes", [None, {"t": "int64"}])
+def test_a_float_in_one_frame_rounds_no_nanoseconds_of_another(dtypes, tmp_path):
+    times = [1714566645200125697, 0.0, 1714566645200125699, float("nan")]
+    frames = [{"t": time, "pair": [times[0], 1.0], "row": [times[0], 0.5]} for time in times]
+    store = open_store(write_frames(tmp_path, frames), dtypes=dtypes)
+    found = store.read([0, 1, 2])
+    assert found.t.tolist() == times[:3] and found.pair[0].tolist() == [times[0], 1]
+    assert found.row.dtype == np.float64
+    with pytest.raises(DataError, match="nan does not fit int64"):
+        store.read([3])
+
+
+def test_rare_keys_take_room_only_where_they_are(tmp_path, monkeypatch):
+    monkeypatch.setenv("FRAMEFEED_CACHE", str(tmp_path / "cache"))
+    frames = [{f"id{n // 2}": {"box": [n] * 4, "name": f"n{n}"}} for n in range(600)]
+    for _ in range(2):
+        store = open_store(tmp_path / "data" if _ else write_frames(tmp_path / "data", frames))
+        found = store.read([15, 14], "id7").id7
+        assert (found.box[:, 0].tolist(), found.name.tolist()) == ([15, 14], ["n15", "n14"])
+        with pytest.raises(DataError, match="only 2 of 600 have a value"):
+            store.read([14, 16], "id7")
+    [index] = tmp_path.glob("cache/*.index")
+    assert index.stat().st_size < 600 * 500
+
+
+def test_text_that_names_a_file_in_a_few_frames_gives_a_warning(tmp_path):
+    write_frames(tmp_path, [{"mask": "m.png" if n == 3 else "none"} for n in range(100)])
+    Image.new("L", (2, 2)).save(tmp_path / "m.png")
+    with pytest.warns(UserWarning, match="in some frames it names a file, such as 'm.png'"):
+        open_store(tmp_path)
+
+
+def named(folder, names):
+    for number, name in enumerate(names):
+        (folder / f"{name}.json").write_text(json.dumps({"n": number}))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("names", "lengths"),
+    [
+        (["1714566645_900125694", "1714566646_1254", "1714566646_100125611"], [3]),
+        (["at_20240501_123045_900126", "at_20240501_123046_000311"], [2]),
+        (["1714566645_0", "1714566645_1", "1714566745_0", "1714566745_1"], [2, 2]),
+        (["1714566645_0", "1714566745_0"], [1, 1]),
+    ],
+)
+def test_a_time_in_a_name_is_one_number(names, lengths, tmp_path):
+    store = open_store(named(tmp_path, names))
+    assert store.lengths.tolist() == lengths
+    assert store.read(slice(None)).n.tolist() == list(range(len(names)))
+
+
+def test_a_last_number_that_counts_no_frames_needs_a_template(tmp_path):
+    named(tmp_path, [f"step{step}_ep{episode}" for episode in range(2) for step in range(3)])
+    with pytest.raises(DataError, match="seems not to count frames"):
+        open_store(tmp_path)
+    store = open_store(tmp_path, name_template="step{step}_ep{sequence}.json")
+    assert (store.lengths.tolist(), store.read([1, 3]).n.tolist()) == ([3, 3], [1, 3])
+
+
+def test_a_linked_containers_folder_keeps_its_saved_schema(tmp_path):
+    with Writer(tmp_path / "a") as writer, writer.sequence() as sequence:
+        sequence.append({"n": np.uint8(1)})
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/containers").symlink_to(tmp_path / "a/containers")
+    assert open_store(tmp_path / "b").schema["n"].dtype == np.uint8
+    (tmp_path / "a/containers").rename(tmp_path / "elsewhere")
+    (tmp_path / "a/containers").symlink_to(tmp_path / "elsewhere")
+    assert open_store(tmp_path / "a/containers").schema["n"].dtype == np.uint8
+
+
+def test_objects_where_most_frames_have_an_empty_list_are_named(tmp_path):
+    write_frames(tmp_path, [{"found": []}, {"found": []}, {"found": [{"x": 1}]}])
+    with pytest.raises(DataError, match=r"'found' holds objects, but is float32\[0\]"):
+        read_all(tmp_path)

@@ -125,3 +125,9 @@ def test_view_names_mistakes(data, tmp_path, monkeypatch, words, message):
     monkeypatch.chdir(tmp_path)
     result = command("view", data, *words)
     assert result.exit_code and message in result.output and not list(tmp_path.iterdir())
+
+
+def test_info_tells_of_keys_that_cannot_be_read(tmp_path):
+    write_frames(tmp_path, [{"a": 1, "none": None}] * 2 + [{"a": 1, "none": None, "rare": 1}])
+    text = command("info", tmp_path).stdout
+    assert "none is unreadable" in text and "missing or unfit: rare 2\n" in text
