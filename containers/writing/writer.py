@@ -1,33 +1,48 @@
 """Writer: records sequences, frame by frame, into a data set on disk."""
 
-from __future__ import annotations
-
 import os
 import pkgutil
-from collections import deque
+import warnings
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from pathlib import Path
+from typing import Self
 
-from containers import arguments, keys, machine
-from containers.formats import local_path, manifest, stored_keys
+from containers import arguments, keys
+from containers.formats import local_path, manifest, open_store, stored_keys
+from containers.formats.detection import detect
 from containers.formats.recording import Recording
 from containers.formats.stored_keys import StoredKey
-from containers.schema import Arrays, byte_size, field_of
-from containers.writing import frames
+from containers.schema import Arrays, field_of
+from containers.writing.sequence import SequenceWriter
 
 # By name, since every worker imports this module, and few write.
 _RECORDINGS = {
     "containers": "containers.formats.per_frame.recording:PerFrameRecording",
     "packed": "containers.formats.packed.recording:PackedRecording",
 }
-_WAITING_BYTES, _WAITING_FRAMES, _MOST_THREADS = 256 << 20, 1024, 8
 
 
 def _recording(format: str) -> type[Recording]:
     return pkgutil.resolve_name(_RECORDINGS[format])
+
+
+def _check_hides_nothing(root: Path) -> None:
+    """A manifest decides the format of its folder, so other data there would no longer load."""
+    try:
+        format, place = detect(root)
+        if place != root:
+            return
+        with suppress(ImportError), warnings.catch_warnings(action="ignore"):
+            open_store(root, format)
+    except (OSError, ValueError):
+        return
+    raise FileExistsError(
+        f"{root} holds data in the format {format!r}. Record into a new folder, or convert this "
+        "one with `framefeed unpack` or `pack`"
+    )
 
 
 class Writer:
@@ -52,6 +67,8 @@ class Writer:
         with manifest.editing(self._root) as found:
             if is_new := found is None:
                 found = _recording(format or "containers").first_manifest(self._root)
+                if not found.sequences:
+                    _check_hides_nothing(self._root)
             assert found is not None
             if format not in (None, found.format):
                 raise ValueError(f"{self._root} has the format {found.format!r}, not {format!r}")
@@ -78,9 +95,15 @@ class Writer:
         """A sequence, which becomes visible when its block ends. An exception discards it."""
         if self._is_closed:
             raise RuntimeError("this writer is closed; make a new one")
+        owner, kind = os.getpid(), _recording(self._format)
         with ExitStack() as cleanup:
-            yield (sequence := SequenceWriter(self, cleanup))
-            if recording := sequence._finish():
+            begin = partial(kind, self._root, jpeg_quality=self._jpeg_quality, cleanup=cleanup)
+            try:
+                yield (sequence := SequenceWriter(self._keys_for, begin, cleanup))
+            finally:
+                if os.getpid() != owner:  # a forked child must leave the sequence to its parent
+                    cleanup.pop_all()
+            if os.getpid() == owner and (recording := sequence._finish()):
                 self._commit(recording)
 
     def _check_settings(self, found: manifest.Manifest) -> None:
@@ -114,57 +137,3 @@ class Writer:
                     )
             stored, fps = found.keys or recording.keys, found.fps or self._fps
             recording.commit(replace(found, keys=stored, fps=fps, source=None))
-
-
-class SequenceWriter:
-    """Encodes on background threads, and holds the caller up only when they fall far behind."""
-
-    def __init__(self, writer: Writer, cleanup: ExitStack) -> None:
-        self._writer, self._cleanup = writer, cleanup
-        self._recording: Recording | None = None
-        self._waiting: deque[Future[None]] = deque()
-        self._count, self._is_over = 0, False
-        cleanup.callback(setattr, self, "_is_over", True)
-
-    def __len__(self) -> int:
-        """The frames so far."""
-        return self._count
-
-    def append(self, frame: Mapping[str, Any]) -> None:
-        """Add a copy of `frame`. One that breaks the schema is refused; the sequence goes on."""
-        if self._is_over:
-            raise RuntimeError("this sequence has ended; begin another with writer.sequence()")
-        if not isinstance(frame, Mapping):
-            raise TypeError(f"a frame must be a mapping of arrays, got {frame!r:.60}")
-        values, is_typed = frames.to_arrays(frame)
-        stored = self._recording.keys if self._recording else self._writer._keys_for(values)
-        try:
-            values = frames.conform(values, is_typed, {key: stored[key].field for key in stored})
-        except ValueError as error:
-            raise ValueError(f"frame {self._count} is refused: {error}") from None
-        recording = self._recording or self._begin(stored)
-        self._settle(self._most_waiting - 1)
-        encoded = self._encoders.submit(recording.encode, self._count, values)
-        self._waiting.append(self._sink.submit(lambda: recording.add(encoded.result())))
-        self._count += 1
-
-    def _begin(self, stored: Mapping[str, StoredKey]) -> Recording:
-        writer, kind = self._writer, _recording(self._writer._format)
-        self._recording = kind(writer._root, stored, writer._jpeg_quality, self._cleanup)
-        self._encoders = ThreadPoolExecutor(min(machine.usable_cores(), _MOST_THREADS))
-        self._sink = ThreadPoolExecutor(1)  # keeps the order
-        for threads in (self._sink, self._encoders):
-            self._cleanup.callback(threads.shutdown, cancel_futures=True)
-        size = sum(byte_size(each.field) for each in stored.values())
-        self._most_waiting = min(_WAITING_BYTES // (size + 1) + 2, _WAITING_FRAMES)
-        return self._recording
-
-    def _settle(self, most: int) -> None:
-        """A failure stays first in line, so it is raised again and the sequence never commits."""
-        while self._waiting and (len(self._waiting) > most or self._waiting[0].done()):
-            self._waiting[0].result()
-            self._waiting.popleft()
-
-    def _finish(self) -> Recording | None:
-        self._settle(0)
-        return self._recording

@@ -1,5 +1,10 @@
 import json
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import h5py
 import numpy as np
 import psutil
 import pytest
@@ -287,3 +292,66 @@ def test_sequence_500_does_no_more_io_than_the_first_ones(tmp_path, format, monk
             costs.append((np.array(process.io_counters()) - before)[[0, 1, 4, 5]])
     assert (np.min(costs[-10:], axis=0) <= 1.05 * np.max(costs[1:10], axis=0)).all()
     assert len(open_store(tmp_path).lengths) == 500
+
+
+def test_threads_may_share_a_sequence(tmp_path, format):
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with (
+            Writer(tmp_path, format) as writer,
+            writer.sequence() as sequence,
+            ThreadPoolExecutor(4) as threads,
+        ):
+            list(threads.map(sequence.append, [coded(0, n) for n in range(200)]))
+    finally:
+        sys.setswitchinterval(interval)
+    found = open_store(tmp_path).read(slice(None))
+    assert found[found.id.argsort()] == CodedStore([200]).read(range(200))
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_appending_to_a_linked_copy_spares_the_original(link, tmp_path):
+    first = record(tmp_path / "first", [2])
+    second = shutil.copytree(
+        first, tmp_path / "second", copy_function=link, ignore=lambda *_: [".framefeed"]
+    )
+    (second / "framefeed.json").unlink()
+    shutil.copy(first / "framefeed.json", second)
+    record(first, [2], first=1)
+    record(second, [2], first=2)
+    ids = [open_store(each).read([0, 2]).id.tolist() for each in (first, second)]
+    assert ids == [[1, 1001], [1, 2001]]
+
+
+def test_data_of_another_format_is_not_hidden(tmp_path, format):
+    with h5py.File(tmp_path / "episode_0.hdf5", "w") as file:
+        file["action"] = np.zeros((7, 2))
+    with pytest.raises(FileExistsError, match="holds data in the format 'hdf5'"):
+        Writer(tmp_path, format)
+    assert open_store(tmp_path).lengths.tolist() == [7]
+
+
+def test_a_sequence_outlasts_the_main_thread_and_a_forked_child(tmp_path, format):
+    code = """
+        import os, sys, threading, time
+        from containers import Writer
+        from containers.formats.packed import shard
+        from tests.support import coded
+
+        def record(number, interruption):
+            with Writer(*sys.argv[1:]) as writer, writer.sequence() as sequence:
+                sequence.append(coded(number, 0))
+                interruption()
+                sequence.append(coded(number, 1))
+
+        def fork():
+            time.sleep(0.2)
+            os.wait() if os.fork() else sys.exit()
+
+        shard._BUFFER_BYTES = 1
+        record(0, fork)
+        threading.Thread(target=record, args=[1, threading.main_thread().join]).start()
+    """
+    run_python(code, tmp_path, format)
+    assert everything(tmp_path) == everything(CodedStore([2, 2]))
