@@ -1,15 +1,17 @@
 """Finding everything that is wrong with a store."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from containers.errors import ChecksumError
 from containers.index_map import Spans
-from containers.schema import Arrays, allocate
+from containers.schema import Arrays, allocate, byte_size
 from containers.store import FormatStore
+
+_RUN_BYTES = 16 << 20
 
 
 class Problem(NamedTuple):
@@ -37,9 +39,27 @@ class Checker:
     def lacks(self) -> list[Problem]:
         return [Problem("missing", message) for message in self._store.lacks()]
 
-    def check(self, frames: Iterable[int]) -> list[Problem]:
+    def _suspects(self, frames: Sequence[int]) -> Iterator[int]:
+        """Where a run of frames is cheaper than each alone, one read clears all of a sound run."""
+        size = sum(map(byte_size, self._fields.values()))
+        step = _RUN_BYTES // (size + 1) + 1 if self._store.likes_order else 1
+        for run in (frames[at : at + step] for at in range(0, len(frames), step)):
+            if len(run) == 1 or not self._is_sound(run):
+                yield from run
+
+    def _is_sound(self, run: Sequence[int]) -> bool:
+        try:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                self._store.read_into(np.array(run), out := allocate(self._fields, len(run)))
+        except ConnectionError:
+            raise
+        except (OSError, ValueError):
+            return False
+        return not (caught or any(map(_count_nan, out.values())))
+
+    def check(self, frames: Sequence[int]) -> list[Problem]:
         out, problems = allocate(self._fields, 1), []
-        for frame in frames:
+        for frame in self._suspects(frames):
             sequence, place = self._sequences.locate(np.array([frame]))
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
@@ -54,6 +74,8 @@ class Checker:
     def _problems(self, frame: int, out: Arrays) -> Iterator[tuple[str, str]]:
         try:
             self._store.read_into(np.array([frame]), out)
+        except ConnectionError:  # an outage says nothing of the data
+            raise
         except (OSError, ValueError) as error:
             if len(out) == 1:
                 yield _kind(error), str(error)
@@ -62,9 +84,13 @@ class Checker:
                     yield from self._problems(frame, {key: out[key]})
             return
         for key, array in out.items():
-            if array.dtype.kind in "fc" and (count := int(np.isnan(array).sum())):
+            if count := _count_nan(array):
                 where = self._store.file_of(frame) or f"frame {frame}"
                 yield "nan", f"{where}: {count} of {array.size} values of {key!r} are NaN"
+
+
+def _count_nan(array: np.ndarray) -> int:
+    return int(np.isnan(array).sum()) if array.dtype.kind in "fc" else 0
 
 
 def _kind(error: Exception) -> str:

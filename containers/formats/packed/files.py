@@ -13,6 +13,7 @@ import numpy as np
 from containers.errors import DataError, MissingFileError
 from containers.files import READ_ONLY
 from containers.formats import manifest
+from containers.formats.manifest import Manifest
 from containers.formats.packed import layout
 
 IsSound = Callable[[int, memoryview], bool]
@@ -20,7 +21,7 @@ IsSound = Callable[[int, memoryview], bool]
 
 class Files(ABC):
     place: str  # for messages
-    manifest: manifest.Manifest
+    manifest: Manifest
 
     @abstractmethod
     def read(self, name: str, start: int, size: int) -> bytes:
@@ -33,6 +34,15 @@ class Files(ABC):
     @abstractmethod
     def records(self, entries: np.ndarray, is_sound: IsSound) -> Iterator[memoryview | None]:
         """Each entry's bytes, or None where `is_sound(its place in entries, bytes)` is false."""
+
+    @abstractmethod
+    def reread(self) -> Manifest | None:
+        """The manifest as it is now. What was kept of the index may be dropped."""
+
+    def check_is_same(self) -> None:
+        """Before damage is reported. An OSError, so that it is never skipped."""
+        if (found := self.reread()) is None or found.seed != self.manifest.seed:
+            raise OSError(f"{self.place} was replaced or removed while in use; open it again")
 
     def _read_adjacent(self, listed: list[tuple[int, int, int, int]]) -> list[memoryview]:
         start, _, shard, _ = listed[0]
@@ -63,6 +73,9 @@ class LocalFiles(Files):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_index"}
+
+    def reread(self) -> Manifest | None:
+        return manifest.read(Path(self.place))
 
     def _open(self, name: str) -> int:
         try:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
+from io import UnsupportedOperation
 from time import sleep
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -24,7 +25,11 @@ T = TypeVar("T")
 _THREADS = 16
 _PAGE_ENTRIES, _PAGES_KEPT = 2048, 512  # 24 MiB of the index
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
-_LASTING = (FileNotFoundError, PermissionError, ImportError, MemoryError, TypeError, DataError)
+_STALL_SECONDS = 30
+_LASTING = (
+    *(FileNotFoundError, PermissionError, UnsupportedOperation),
+    *(ImportError, MemoryError, TypeError, DataError),
+)
 _JITTER = random.SystemRandom()  # the global generator belongs to users' transforms
 
 
@@ -37,19 +42,30 @@ def _is_passing(cause: BaseException | None) -> bool:
     return is_of_http and _status(cause) not in (404, 410)
 
 
+def _without_stalls(options: dict[str, Any]) -> dict[str, Any]:
+    """For HTTP, whose client would wait five minutes for a server that has gone silent."""
+    import aiohttp
+
+    limit = aiohttp.ClientTimeout(sock_connect=_STALL_SECONDS, sock_read=_STALL_SECONDS)
+    return options | {"client_kwargs": {"timeout": limit, **options.get("client_kwargs", {})}}
+
+
 class _Connection(NamedTuple):
     owner: int  # threads and sockets do not survive a fork
     filesystem: Any
     root: str
     threads: ThreadPoolExecutor
-    page: Callable[[int], np.ndarray]
+    page: Any  # `_read_page`, with a cache
 
 
 class RemoteFiles(Files):
     def __init__(
         self, url: str, storage_options: Mapping[str, Any], disk_cache: int, retries: int
     ) -> None:
-        self._url, self._storage_options, self._retries = url, storage_options, retries
+        self._storage_options, self._retries = storage_options, retries
+        self._is_http = url.startswith(("http://", "https://"))
+        self._url = url.partition("?")[0] if self._is_http else url
+        self._query = url[len(self._url) :]  # a token for the whole folder
         self.place = re.sub(r"(?<=://)[^/@]*@|\?.*", "", url).rstrip("/")  # without credentials
         self._connection: _Connection | None = None
         self._connect()
@@ -70,6 +86,7 @@ class RemoteFiles(Files):
         if self._connection is None or self._connection.owner != os.getpid():
             fsspec = import_extra("fsspec", "remote", "a URL")
             options = {"skip_instance_cache": True, **self._storage_options}
+            options = _without_stalls(options) if self._is_http else options
             filesystem, root = fsspec.url_to_fs(self._url, **options)
             page = lru_cache(_PAGES_KEPT)(self._read_page)
             threads = ThreadPoolExecutor(_THREADS)
@@ -78,7 +95,7 @@ class RemoteFiles(Files):
 
     def _retrying(self, name: str, attempt: Callable[[Any, str], T]) -> T:
         connection = self._connect()
-        path = f"{connection.root}/{name}" if connection.root else name
+        path = f"{connection.root}/{name}{self._query}" if connection.root else name
         for number in range(self._retries + 1):
             if number:
                 sleep(min(_FIRST_WAIT * 2**number, _LONGEST_WAIT) * _JITTER.uniform(0.25, 0.75))
@@ -90,14 +107,24 @@ class RemoteFiles(Files):
                 if isinstance(error, FileNotFoundError) and _is_passing(error.__cause__):
                     failure = error.__cause__  # type: ignore[assignment]
                 if isinstance(failure, PermissionError) or _status(failure) in (401, 403):
-                    raise PermissionError(f"cannot read {self.place}/{name}: {failure}") from error
+                    self._fail(PermissionError, name, failure)
+                if isinstance(error, FileNotFoundError) and isinstance(error.__cause__, TypeError):
+                    self._fail(TypeError, f"{name} with these storage_options", error.__cause__)
                 if isinstance(failure, _LASTING):
                     raise
         # An OSError, so that an outage is never skipped as if it were damage.
-        raise OSError(
-            f"cannot read {self.place}/{name}, after {self._retries + 1} tries: "
-            f"{type(failure).__name__}: {failure}"
-        ) from failure
+        self._fail(ConnectionError, f"{name}, after {self._retries + 1} tries", failure)
+
+    def _fail(self, kind: type[Exception], what: str, cause: BaseException) -> NoReturn:
+        """The cause's text may have the URL's token."""
+        reason = re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", f"{type(cause).__name__}: {cause}")
+        raise kind(f"cannot read {self.place}/{what}: {reason}") from None if self._query else cause
+
+    def reread(self) -> manifest.Manifest | None:
+        self._connect().page.cache_clear()  # one may have arrived garbled
+        with suppress(FileNotFoundError):
+            return self._retrying(manifest.NAME, self._read_manifest)
+        return None
 
     def _read_manifest(self, filesystem: Any, path: str) -> manifest.Manifest:
         filesystem.invalidate_cache()
@@ -110,7 +137,12 @@ class RemoteFiles(Files):
     def read(self, name: str, start: int, size: int) -> bytes:
         def attempt(filesystem: Any, path: str) -> bytes:
             try:
-                if len(data := filesystem.cat_file(path, start=start, end=start + size)) != size:
+                if len(data := filesystem.cat_file(path, start=start, end=start + size)) > size:
+                    raise UnsupportedOperation(
+                        f"the server of {self.place} ignores ranges, and sends whole files. "
+                        "Use one that does not, or download the folder"
+                    )
+                if len(data) < size:
                     raise OSError(f"{len(data):,} bytes arrived for a range of {size:,}")
             except _LASTING:
                 raise
@@ -151,7 +183,6 @@ class RemoteFiles(Files):
         for at, size in enumerate(entries["size"].tolist()):
             record = self._cache.read(addresses[at], size)
             found.append(record if is_sound(at, record) else None)
-        missed = np.flatnonzero([record is None for record in found])
 
         def fetch(places: np.ndarray) -> None:
             for at, record in zip(
@@ -161,6 +192,8 @@ class RemoteFiles(Files):
                     found[at] = record
                     self._cache.write(addresses[at], record)
 
-        parts = [missed[part] for part in layout.adjacent(entries[missed])]
-        list(self._connect().threads.map(fetch, parts))
+        for _ in range(2):  # a bad checksum may come from the way here, and not from the storage
+            missed = np.flatnonzero([record is None for record in found])
+            parts = [missed[part] for part in layout.adjacent(entries[missed])]
+            list(self._connect().threads.map(fetch, parts))
         return iter(found)

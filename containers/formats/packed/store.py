@@ -147,6 +147,7 @@ class PackedStore(RowStore):
         is_outside = (entries["offset"] > room) | (entries["offset"] + entries["size"] > room)
         is_outside |= entries["shard"] >= len(self._manifest.shards)
         for at in np.flatnonzero(is_outside | (entries["size"] > layout.MAX_RECORD_BYTES)):
+            self._files.check_is_same()
             raise DataError(
                 f"{self._files.place}/{layout.INDEX} is damaged: {self._describe(needs[at])} lies "
                 "outside the shards. Copy it again"
@@ -155,6 +156,7 @@ class PackedStore(RowStore):
         found = self._files.records(entries, lambda at, b: layout.checksum(b, seed) == checks[at])
         for need, record in zip(needs, found, strict=True):
             if record is None:
+                self._files.check_is_same()
                 raise ChecksumError(
                     f"{self._describe(need)} has a bad checksum. Copy that file and the index "
                     "again, or leave out the frames with skip= or the key with exclude="

@@ -5,10 +5,13 @@ import logging
 import shutil
 import sys
 import threading
+import traceback
+from types import SimpleNamespace
 
 import pytest
 
 from containers import DataError, Writer, open_store
+from containers.tools.check import Checker
 from dataloader import SeqDataLoader
 from tests.support import LENGTHS, CodedStore, command, everything, exact, record
 
@@ -26,12 +29,14 @@ class Server:
         if fault in (403, 500, 503):
             code = {403: "AccessDenied", 500: "InternalError", 503: "ServiceUnavailable"}[fault]
             response = Response(f"<Error><Code>{code}</Code></Error>", fault)
+        elif fault == "garbled":
+            response.set_data(response.get_data()[::-1])
         elif fault:  # "short" looks complete; "cut" ends before its stated length
             whole = response.get_data()
             response.set_data(whole[: len(whole) // 2])
             response.headers["Content-Length"] = len(whole) // (1 if fault == "cut" else 2)
-            for name in [name for name, _ in response.headers if "checksum" in name.lower()]:
-                del response.headers[name]
+        for name in [name for name, _ in response.headers if fault and "checksum" in name.lower()]:
+            del response.headers[name]
         return response(environ, start_response)
 
     def shard_reads(self):
@@ -138,30 +143,88 @@ def test_lasting_faults_are_named_at_once(server):
         Writer(URL)
 
 
-def test_plain_http_is_tried_again_too(server):
+@pytest.fixture
+def web(server):
+    """Plain HTTP. A fault is a status, "stall" or "whole"."""
     from werkzeug.serving import make_server
     from werkzeug.utils import send_from_directory
     from werkzeug.wrappers import Response
 
     def app(environ, start_response):
-        if status := next(statuses, None):
-            return Response("", status)(environ, start_response)
+        web.queries.add(environ["QUERY_STRING"])
+        if isinstance(fault := next(web.faults, None), int):
+            return Response("", fault)(environ, start_response)
+        if fault == "stall":
+            is_over.wait()
+        elif fault == "whole":
+            environ.pop("HTTP_RANGE", None)
         return send_from_directory(server.local, environ["PATH_INFO"][1:], environ)(
             environ, start_response
         )
 
-    http = make_server("127.0.0.1", 0, app, threaded=True)
-    threading.Thread(target=http.serve_forever, daemon=True).start()
-    try:
-        statuses = iter([503] * 5)
-        store = open_store(url := f"http://127.0.0.1:{http.server_port}", disk_cache=0)
-        statuses = iter([503] * 9)
-        assert everything(store) == everything(CodedStore())
-        statuses = itertools.repeat(403)
-        with pytest.raises(PermissionError):
-            open_store(url)
-    finally:
-        http.shutdown()
+    http, is_over = make_server("127.0.0.1", 0, app, threaded=True), threading.Event()
+    threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
+    web = SimpleNamespace(
+        url=f"http://127.0.0.1:{http.server_port}", faults=iter(()), queries=set()
+    )
+    yield web
+    is_over.set()
+    http.shutdown()
+
+
+def test_plain_http_is_tried_again_too(web, monkeypatch):
+    monkeypatch.setattr("containers.formats.packed.remote._STALL_SECONDS", 0.5)
+    web.faults = iter([503] * 5)
+    store = open_store(web.url, disk_cache=0)
+    web.faults = iter(["stall"] + [503] * 9)
+    assert everything(store) == everything(CodedStore())
+    web.faults = itertools.repeat(403)
+    with pytest.raises(PermissionError):
+        open_store(web.url)
+
+
+def test_a_token_goes_with_each_file_and_into_no_error(web):
+    url = f"{web.url}/?token=secret"
+    assert everything(url) == everything(CodedStore()) and web.queries == {"token=secret"}
+    for status in (403, 404, 503):
+        web.faults = itertools.repeat(status)
+        with pytest.raises(OSError) as caught:
+            open_store(url, retries=0)
+        assert "secret" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_mistakes_over_http_are_named(web):
+    with pytest.raises(TypeError, match=r"storage_options.*'header'"):
+        open_store(web.url, storage_options={"header": {}})
+    web.faults = itertools.repeat("whole")
+    with pytest.raises(OSError, match="ignores ranges"):
+        open_store(web.url).read([7], "id")
+
+
+def test_a_garbled_answer_is_fetched_again(server):
+    store, server.faults = open_store(URL), iter(["garbled"])
+    assert store.read([7], "obs/rgb") == CodedStore().read([7], ["obs/rgb"])
+    assert len(server.shard_reads()) == 2
+
+
+def test_data_that_was_replaced_is_not_taken_for_damage(server, tmp_path):
+    server.client.put(f"{server.local}/", "bucket/swap/", recursive=True)
+    stores = [open_store("s3://bucket/swap"), open_store(record(tmp_path / "own"))]
+    shutil.rmtree(tmp_path / "own")
+    server.client.put(f"{record(tmp_path / 'own', first=7)}/", "bucket/swap/", recursive=True)
+    for store in stores:
+        with pytest.raises(OSError, match="was replaced"):
+            store.read([0], "id")
+
+
+def test_check_reads_in_runs_and_stops_at_an_outage(server):
+    assert command("check", URL, "--num-workers", 0).exit_code == 0
+    assert len(server.shard_reads()) < sum(LENGTHS)
+    checker = Checker(open_store(URL, retries=0, disk_cache=0))
+    server.faults = itertools.repeat("short")
+    for frames in (range(1), range(5)):
+        with pytest.raises(ConnectionError):
+            checker.check(frames)
 
 
 def test_the_commands_take_urls(server, tmp_path):
