@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import sys
 import uuid
 from collections.abc import Container, Iterable, Iterator
@@ -55,6 +56,14 @@ def replacing(path: str | os.PathLike[str], follow_link: bool = True) -> Iterato
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def unshare(path: Path) -> None:
+    """Before a file is changed in place: as a link, it may belong to another data set too."""
+    if path.is_symlink() or (path.exists() and path.stat().st_nlink > 1):
+        with replacing(path, follow_link=False) as own:
+            shutil.copyfile(path, own)
+        sync_folder(path.parent)
 
 
 def remove_leftovers(folder: Path, names: Container[str]) -> None:

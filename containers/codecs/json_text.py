@@ -87,13 +87,13 @@ def to_array(value: Any) -> np.ndarray:
         array: np.ndarray = cells.astype(dtype)
     except OverflowError:
         raise ValueError("holds an integer beyond int64") from None
-    if types >= {int, float} and is_coarse(array) and (array != cells).any():
+    if types >= {int, float} and is_coarse(array).any() and (array != cells).any():
         with suppress(OverflowError, ValueError):  # as with a 0.0 among nanosecond times
             if ((whole := cells.astype(np.int64)) == cells).all():
                 return whole
     return array
 
 
-def is_coarse(values: np.ndarray) -> bool:
-    """Whether any is so large that float64 skips whole numbers there."""
-    return bool((np.isfinite(values) & (np.abs(values) >= 2**53)).any())
+def is_coarse(values: np.ndarray) -> np.ndarray:
+    """Which are so large that float64 skips whole numbers there."""
+    return np.isfinite(values) & (np.abs(values) >= 2**53)

@@ -9,6 +9,7 @@ import json
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +21,8 @@ from containers.files import replacing
 T = TypeVar("T")
 Names = tuple[str, ...]
 Leaves = dict[Names, Any]
+
+_NAMES_KEPT = 1 << 14  # most files have the same ones
 
 
 class _Literal(str):
@@ -82,7 +85,7 @@ class Format:
             found.to_change.extend([path] if list(after) != list(before) else [])
         return found
 
-    def check_matches(self, survey: Survey, has_begun: bool) -> None:
+    def check_matches(self, survey: Survey, has_run: bool, is_resumed: bool) -> None:
         """A misspelt name would cost its data, so every name must match in some file."""
         for pattern in (*(self.keep or ()), *self.drop):
             named = keys.matching(pattern, survey.chains)
@@ -91,12 +94,13 @@ class Format:
                     f"{pattern!r} is a key, and also a glob that matches {other!r}. For that key "
                     f"alone, write {glob.escape(pattern)!r}"
                 )
-        if not has_begun:
-            for old in self.rename:
-                if not any(old in keys.prefixes(chain) for chain in survey.originals):
-                    raise keys.unknown_key(old, sorted(survey.originals), "rename")
+        present = {prefix for chain in survey.originals for prefix in keys.prefixes(chain)}
+        for old, new in self.rename.items():
+            if not (old in present or is_resumed or (has_run and new in present)):
+                raise keys.unknown_key(old, sorted(survey.originals), "rename")
+        if not has_run:
             keys.match(self.drop, sorted(survey.chains), "drop")
-        if not (has_begun and self.drop):
+        if not (is_resumed and self.drop):
             keys.match(self.keep or (), sorted(survey.chains), "keep")
 
     def rewrite(self, path: str) -> None:
@@ -116,8 +120,10 @@ class Format:
         try:
             before = _read(Path(path))
             renamed = {self._renamed(names): value for names, value in before.items()}
+            chains = list(map(_chain, before))
             for old, new in self.rename.items():
-                if all(any(_overlap(name, _chain(n)) for n in before) for name in (old, new)):
+                has_old = any(old in keys.prefixes(chain) for chain in chains)
+                if has_old and any(_overlap(new, chain) for chain in chains):
                     raise ValueError(
                         f"has both {old!r} and {new!r}, so one cannot become the other"
                     )
@@ -141,7 +147,7 @@ class Format:
 
     def _selected(self, leaves: Leaves) -> Leaves:
         def matches(patterns: Sequence[str], names: Names) -> bool:
-            return any(keys.matching(pattern, [_chain(names)]) for pattern in patterns)
+            return any(_matches(pattern, names) for pattern in patterns)
 
         return {
             names: value
@@ -163,6 +169,12 @@ def chains_to_keep(data: bytes) -> list[str]:
     return value
 
 
+@lru_cache(_NAMES_KEPT)
+def _matches(pattern: str, names: Names) -> bool:
+    return bool(keys.matching(pattern, [_chain(names)]))
+
+
+@lru_cache(_NAMES_KEPT)
 def _chain(names: Names) -> str:
     return "/".join(step for name in names for step in _steps(name))
 

@@ -39,9 +39,14 @@ def _check_hides_nothing(root: Path) -> None:
             open_store(root, format)
     except (OSError, ValueError):
         return
-    raise FileExistsError(
-        f"{root} holds data in the format {format!r}. Record into a new folder, or convert this "
-        "one with `framefeed unpack` or `pack`"
+    if format not in ("frames", "video"):  # which may be no more than a calibration or a preview
+        raise FileExistsError(
+            f"{root} holds data in the format {format!r}. Record into a new folder, or convert "
+            "this one with `framefeed unpack` or `pack`"
+        )
+    warnings.warn(
+        f"{root} holds loose {format}, which from now on open only with format={format!r}",
+        stacklevel=3,
     )
 
 

@@ -111,8 +111,9 @@ def _survey(change: Format, paths: list[str], workers: int | None, marker: Path)
     for part in common.in_pieces(change.survey, paths, "Checking", "files", workers):
         whole.add(part)
     if whole.chains:
-        is_done = marker.with_suffix(_DONE).exists() and not whole.to_change
-        change.check_matches(whole, has_begun=marker.exists() or is_done)
+        has_run = marker.exists() or marker.with_suffix(_DONE).exists()
+        is_resumed = marker.exists() or (has_run and not whole.to_change)  # and so on no new data
+        change.check_matches(whole, has_run, is_resumed)
     if whole.problems:
         raise click.ClickException(
             f"nothing was changed, since {len(whole.problems):,} of {len(paths):,} files cannot "

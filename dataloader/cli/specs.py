@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,13 @@ def built(level: str, folder: Path, settings: Sequence[str]) -> Any:
     overrides: dict[str, Any] = {}
     for setting in settings:
         path, value = _parse(setting)
+        builder, paths = Builder(folder, overrides, False, {}), [path]
         if path[0] not in (*cascade.SECTIONS, "dialect"):
-            path.insert(0, Builder(folder, overrides, False, {}).section_of(path[0]))
-        if any(map(str.isdecimal, path)):
-            _check_is_no_list(Builder(folder, overrides, False, {}).sections, path)
-        for name in reversed(path):
-            value = {name: value}
-        overrides = cascade.merge(overrides, value)
+            paths = [[section, *path] for section in builder.sections_of(path[0])]
+        for each in paths:
+            _check_is_no_list(builder.sections, each)
+            nested = reduce(lambda inner, name: {name: inner}, reversed(each), value)
+            overrides = cascade.merge(overrides, nested)
     return Builder(folder, overrides, False, {}).get(level)
 
 

@@ -47,7 +47,7 @@ def _without_stalls(options: dict[str, Any]) -> dict[str, Any]:
     import aiohttp
 
     limit = aiohttp.ClientTimeout(sock_connect=_STALL_SECONDS, sock_read=_STALL_SECONDS)
-    return options | {"client_kwargs": {"timeout": limit, **options.get("client_kwargs", {})}}
+    return options | {"client_kwargs": {"timeout": limit} | (options.get("client_kwargs") or {})}
 
 
 class _Connection(NamedTuple):

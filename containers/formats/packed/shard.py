@@ -1,7 +1,6 @@
 """Writing records into a shard, and listing them in the index."""
 
 import os
-import shutil
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from containers.files import replacing, sync_folder
+from containers.files import unshare
 from containers.formats.manifest import Manifest
 from containers.formats.packed import layout
 from containers.formats.stored_keys import StoredKey
@@ -66,11 +65,7 @@ def open_at(path: Path, position: int) -> IO[bytes]:
     path.parent.mkdir(exist_ok=True)
     if position and (found := path.stat().st_size) < position:
         raise ValueError(f"{path} is truncated: it has {found:,} of {position:,} bytes. Restore it")
-    if path.is_symlink() or (path.exists() and path.stat().st_nlink > 1):
-        # Another data set may have this file too, with sequences of its own past our end.
-        with replacing(path, follow_link=False) as own:
-            shutil.copyfile(path, own)
-        sync_folder(path.parent)
+    unshare(path)
     file = open(path, "r+b" if path.exists() else "wb")  # noqa: SIM115
     file.truncate(file.seek(position))
     return file

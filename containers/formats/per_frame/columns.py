@@ -121,8 +121,15 @@ def _infer_dtype(blocks: list[Block]) -> np.dtype:
         return widest
     if not any(needs_float64(block.values) for block in blocks):
         return np.dtype(np.float32)
-    coarse = {block.values.dtype.kind for block in blocks if is_coarse(block.values)}
-    return np.dtype(np.int64) if coarse == {"i"} else widest
+    return np.dtype(np.int64) if _are_large_integers(blocks) else widest
+
+
+def _are_large_integers(blocks: list[Block]) -> bool:
+    """Too large for float64, in half of the frames or more: a rare one is a sentinel."""
+    counts: Counter[str] = Counter()
+    for _, frames, values in blocks:
+        counts[values.dtype.kind] += int(is_coarse(values).reshape(len(frames), -1).any(1).sum())
+    return not counts["f"] and counts["i"] >= sum(len(block.frames) for block in blocks) / 2
 
 
 def _pack_text(values: np.ndarray) -> Arrays:

@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from containers.files import unshare
+
 NAME = "framefeed.lengths"
 
 
 def add(root: Path, lengths: Iterable[tuple[int, int]]) -> None:
     """Lines of a sequence's number and length. A torn one lacks its ";", and a later one wins."""
+    unshare(root / NAME)
     with open(root / NAME, "a") as file:
         file.write("".join(f"\n{number} {length};" for number, length in lengths))
 

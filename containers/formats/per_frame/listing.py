@@ -22,7 +22,9 @@ _PLACEHOLDER = re.compile(r"%\d*d|\{\w*(?::\w*)?\}")
 
 _USUAL_NAMES = re.compile(r"(?:[0-9]{1,18}_[0-9]{1,18}\.json/)++")
 
-_NO_FRAME = re.compile(r"(?i)(?<![a-z])(cam(era)?|view|seq(uence)?|ep(isode)?|demo|traj)[-_]?$")
+_TIME = re.compile(rf"{times.TIME}|(?<!\d)[12]\d{{9}}\.\d+")
+_FRAME_WORD = re.compile(r"(?i)(frame|step)[-_]?$")
+_SEQUENCE_HOLE = re.compile(r"\{(sequence|episode)\b")
 _SAY_WHICH = (
     "Say which number is which with open_store(name_template=...), such as "
     "'frame{frame}_cam0.json' or 'frame{frame}_episode{sequence}.json'"
@@ -140,7 +142,12 @@ def _number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numb
             f"sequence of one frame. {_SAY_WHICH}"
         )
     for around, name in examples.items():
-        if len(around) > 2 and _NO_FRAME.search(around[-2]):
+        is_frame_first = len(around) > 2 and _FRAME_WORD.search(around[-3])
+        if (
+            is_frame_first
+            and any(map(str.isalpha, around[-2]))
+            and not _FRAME_WORD.search(around[-2])
+        ):
             raise DataError(
                 f"the last number of names like {name!r} in {folder} seems not to count frames. "
                 f"{_SAY_WHICH}"
@@ -152,15 +159,16 @@ def _in_order_of_time(entries: list[str]) -> list[str]:
     """The frames, if their names differ only in a time that is spelt as several numbers."""
     stamps, surroundings = {}, set()
     for name in filter(_FRAME_NAME.fullmatch, entries):
-        if not (found := re.search(times.TIME, name)):
+        if not (found := _TIME.search(name)):
             return []
         stamps[name] = found[0]
         surroundings.add(name.replace(found[0], "/"))
-    if len(surroundings) != 1 or not times.are_timed(stamps.values()):
+    spelt = [stamp for stamp in stamps.values() if re.fullmatch(times.TIME, stamp)]
+    if len(surroundings) != 1 or (spelt and not times.are_timed(spelt)):
         return []
-    order = {name: times.frame_number(stamp) for name, stamp in stamps.items()}
-    has_fractions = len({each % 1 for each in order.values()}) > 1  # or each is a frame 0
-    return sorted(order, key=order.__getitem__) if has_fractions else []
+    if all(re.search(r"_0+$", stamp) for stamp in stamps.values()):
+        return []  # each is the frame 0 of a sequence
+    return sorted(stamps, key=lambda name: times.frame_number(stamps[name]))
 
 
 def _number_by_template(template: str, entries: list[str]) -> tuple[list[str], _Numbers]:
@@ -175,7 +183,8 @@ def _number_by_template(template: str, entries: list[str]) -> tuple[list[str], _
     pattern = re.compile(
         before + "".join(f"([0-9]{{{w},}}?){text}" for w, text in zip(widths, after, strict=True))
     )
-    direction = -1 if holes[0].startswith("{frame") or holes[-1].startswith(("{seq", "{ep")) else 1
+    is_sequence_last = _SEQUENCE_HOLE.match(holes[-1]) and not _SEQUENCE_HOLE.match(holes[0])
+    direction = -1 if holes[0].startswith("{frame") or is_sequence_last else 1
     matches = [match for name in entries if (match := pattern.fullmatch(name))]
     return [m.string for m in matches], [list(m.groups()[::direction]) for m in matches]
 

@@ -52,7 +52,7 @@ def _blocks(key: str, frames: list[int], values: list[Any]) -> list[Block]:
     """Halve the values until they are alike. One that is no array is left out, as a fault."""
     try:
         block = Block(key, np.array(frames), json_text.to_array(values))
-        is_rounded = block.values.dtype == np.float64 and json_text.is_coarse(block.values)
+        is_rounded = block.values.dtype == np.float64 and json_text.is_coarse(block.values).any()
         return _by_type(block, values) if is_rounded else [block]
     except ValueError:
         if not (half := len(frames) // 2):

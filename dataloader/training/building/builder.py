@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from copy import copy
 from functools import cached_property, partial
@@ -117,20 +118,20 @@ class Builder:
         vars(other).pop("_shared", None)
         return other
 
-    def section_of(self, option: str) -> str:
-        """The one that sets it, or else the one that has it."""
-        if option in _SHARED:
-            return "trainer"
+    def sections_of(self, option: str) -> list[str]:
+        """The one that sets it, or else the one that has it. `dataset_dir` may stand in two."""
+        if option in _SHARED or (self.is_ivy and option == "dev_strs"):
+            return ["trainer"]
         known = {section: self._known(name) for name, section in SPECS.items()}
         owners = [section for section in known if option in self.sections[section]]
         owners = owners or [section for section in known if option in known[section]]
         if not owners:
             everything = [key for each in (known, self.sections) for s in each for key in each[s]]
             raise cascade.unknown("no spec has the option", option, everything, OWN_OPTIONS)
-        if len(owners) > 1 and option != "dataset_dir":  # which means the same in both
+        if len(owners) > 1 and option != "dataset_dir":
             choices = " or ".join(f"{section}.{option}" for section in owners)
             raise ValueError(f"several sections have {option!r}: write {choices}")
-        return owners[0]
+        return owners
 
     def get(self, name: str) -> Any:
         if name not in self._made:
@@ -207,6 +208,10 @@ class Builder:
         for key in strangers:
             if key in ivy.TABLE.get(section, {}) and not self.is_ivy:
                 raise ValueError(f'{key} is Ivy Builder\'s option: add "dialect": "ivy"')
+            if is_open and key in ("containers_to_skip", "unused_key_chains", "starting_idx"):
+                warnings.warn(
+                    f"{key} has an effect only in data_loader, not in {section}", stacklevel=2
+                )
             if not is_open or cascade.nearest(key, known, 0.85):
                 raise cascade.unknown(f"{section} has no option", key, known, OWN_OPTIONS)
         return {key: options.pop(key) for key in strangers}
@@ -275,8 +280,11 @@ def _stacked(layers: list[Any]) -> dict[str, dict[str, Any]]:
     sections: dict[str, dict[str, Any]] = {name: {} for name in cascade.SECTIONS}
     for layer in layers:
         own = {name: arguments.text_mapping(name, layer.get(name)) for name in sections}
-        overlays = {name: own[of] for name, of in RUN_SPECS.items() if sections["tuner"].get(name)}
-        sections["tuner"] = cascade.merge(sections["tuner"], overlays)
+        for name, section in RUN_SPECS.items():
+            if isinstance(overlay := sections["tuner"].get(name), dict):
+                sections["tuner"][name] = cascade.merge(
+                    overlay, cascade.within(own[section], overlay)
+                )
         sections = {name: cascade.merge(sections[name], own[name]) for name in sections}
     return sections
 

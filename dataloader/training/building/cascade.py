@@ -12,6 +12,8 @@ SECTIONS = "dataset_dirs", "dataset", "data_loader", "network", "trainer", "tune
 
 _TOP = "json_args"
 _NAMES = [f"{section}_args.json" for section in SECTIONS]
+_SYNONYMS = {"training": "trainer", "tuning": "tuner", "model": "network", "net": "network"}
+_SYNONYMS |= {"loader": "data_loader", "data": "dataset"}
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,6 +25,22 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
             value = merge({} if _differ_in_kind(old, value) else old, value)
         merged[key] = value
     return merged
+
+
+def is_search_leaf(value: Any) -> bool:
+    if not isinstance(value, dict) or "class" in value:  # whose arguments may have any name
+        return False
+    return "configs" in value or value.keys() >= {"min", "max"}
+
+
+def within(options: dict[str, Any], frame: dict[str, Any]) -> dict[str, Any]:
+    """Those that `frame` sets too."""
+    shared = {key: value for key, value in options.items() if key in frame}
+    for key, value in shared.items():
+        if isinstance(value, dict) and isinstance(inner := frame[key], dict):
+            is_one_value = "class" in inner or is_search_leaf(inner) or is_search_leaf(value)
+            shared[key] = value if is_one_value else within(value, inner)
+    return shared
 
 
 def _differ_in_kind(old: dict[str, Any], new: dict[str, Any]) -> bool:
@@ -59,9 +77,9 @@ def _check_name(unread: Path) -> None:
     name, beside = unread.name.lower(), {*os.listdir(unread.parent)}
     for meant in {*nearest(name, _NAMES, 0.9)} - beside:
         raise unknown(f"{unread.parent} has the file", unread.name, [meant], f"Name it {meant}")
-    is_like_ours = name.endswith("_args.json") or name.removesuffix(".json") in SECTIONS
-    if is_like_ours and beside.isdisjoint(nearest(name, _NAMES, 0.75)):
-        warnings.warn(f"{unread} is not read; the names are {', '.join(_NAMES)}", stacklevel=2)
+    stem = name.removesuffix(".json").removesuffix("_args")
+    if (meant := f"{_SYNONYMS.get(stem, stem)}_args.json") in _NAMES and meant not in beside:
+        warnings.warn(f"{unread} is not read. Did you mean {meant}?", stacklevel=2)
 
 
 def folders(folder: Path) -> list[Path]:

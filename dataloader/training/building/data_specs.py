@@ -11,7 +11,7 @@ import pydantic
 from containers import Store, open_store
 from dataloader import SeqDataLoader, presets, split_sequences
 from dataloader.sources import chosen_sequences, opened
-from dataloader.training.building.cascade import unknown
+from dataloader.training.building.cascade import merge, unknown
 from dataloader.training.building.spec import Code, Spec, imported
 
 
@@ -36,7 +36,7 @@ class DatasetSpec(Spec):
         other = getattr(self.dirs, "dataset_dir", None)
         if (path := self.dataset_dir or other) is None:
             raise ValueError("no data set is named: set dataset_dir in dataset_dirs_args.json")
-        if Path(other or path) != Path(path):
+        if Path(other or path).expanduser().resolve() != Path(path).expanduser().resolve():
             raise ValueError(
                 f"dataset_dir is {other} in the section dataset_dirs, but {path} in the section "
                 "dataset. Set it in one of them"
@@ -49,7 +49,7 @@ class DatasetSpec(Spec):
 
     def _open(self, **defaults: Any) -> Store:
         own = {name: getattr(self, name) for name in ("format", "lengths", "name_template")}
-        options = defaults | {k: v for k, v in own.items() if v is not None} | self.options
+        options = merge(defaults, {k: v for k, v in own.items() if v is not None}, self.options)
         if isinstance(decoders := options.get("decoders"), dict):
             options["decoders"] = {
                 key: imported(name) if "." in str(name) else name for key, name in decoders.items()

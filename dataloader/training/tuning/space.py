@@ -10,18 +10,12 @@ from typing import Any
 import numpy as np
 
 from containers import arguments
-from dataloader.training.building.cascade import unknown
+from dataloader.training.building.cascade import is_search_leaf, unknown
 
 Path = tuple[str | int, ...]
 
 _OF_RANGES = "min", "max", "uniform", "gaussian", "grid", "num_grid_samples", "exponent", "as_int"
 _OF_CHOICES = "configs", "grid"
-
-
-def _is_leaf(value: Any) -> bool:
-    if not isinstance(value, dict) or "class" in value:  # whose arguments may have any name
-        return False
-    return "configs" in value or value.keys() >= {"min", "max"}
 
 
 class Leaf:
@@ -98,7 +92,7 @@ class Leaf:
 
 
 def leaves(tree: Any, path: Path = ()) -> Iterator[Leaf]:
-    if _is_leaf(tree) and len(path) > 1:
+    if is_search_leaf(tree) and len(path) > 1:
         yield Leaf(path, tree)
     elif isinstance(tree, dict | list):
         for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
@@ -116,6 +110,5 @@ def check_are_apart(found: list[Leaf]) -> None:
 
 def grid(found: list[Leaf]) -> list[dict[str, int]]:
     """Every combination of the grid leaves, as the number of each one's choice."""
-    found = sorted(found, key=lambda leaf: leaf.name)  # a study goes on after keys are reordered
     axes = {leaf.name: range(len(leaf.choices or ())) for leaf in found if leaf.is_grid}
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]

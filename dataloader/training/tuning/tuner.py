@@ -45,8 +45,7 @@ class Tuner:
         if not self._leaves:
             raise ValueError('nothing to search: add a leaf such as {"min": 0, "max": 1} to a spec')
         space.check_are_apart(self._leaves)
-        self._grid = space.grid(self._leaves)
-        if self._trainer_option("resume") not in (False, True, "auto"):
+        if self._trainer_option("resume") not in (None, False, True, "auto"):
             raise ValueError(
                 "a trial resumes only from its own checkpoints, so resume cannot be a path. To "
                 "search from trained weights, load them in the network's class"
@@ -79,6 +78,8 @@ class Tuner:
         """Run what is left to do, and give `results()`."""
         self._run, shared = uuid.uuid4().hex, self._study()
         study.fail_the_dead(shared)
+        order = list(shared.user_attrs["space"])  # the study's, as keys may have been reordered
+        self._grid = space.grid(sorted(self._leaves, key=lambda leaf: order.index(leaf.name)))
         wanted = self.spec.num_samples * len(self._grid)
         self._count = max(wanted, study.candidates_begun(shared))
         self._check_folders(shared)
@@ -218,10 +219,12 @@ def _with_own_objects(sections: dict[str, Any]) -> dict[str, Any]:
     for options in own.values():
         for key, value in options.items():
             try:
-                options[key] = deepcopy(value, copied)
+                options[key] = deepcopy(value, more := dict(copied))
+                copied = more
             except (TypeError, RuntimeError) as error:
-                raise ValueError(
-                    f"each trial needs its own copy of {key} ({error}). Give it as "
-                    '{"class": ..., arguments}'
-                ) from error
+                warnings.warn(
+                    f"{key} cannot be copied ({error}), so trials share it and any state that it "
+                    'has. {"class": ..., arguments} gives each its own',
+                    stacklevel=1,
+                )
     return sections | own

@@ -395,10 +395,11 @@ def test_without_an_index_a_broken_first_container_can_be_skipped(own_data):
 def test_a_float_in_one_frame_rounds_no_nanoseconds_of_another(dtypes, tmp_path):
     times = [1714566645200125697, 0.0, 1714566645200125699, float("nan")]
     frames = [{"t": time, "pair": [times[0], 1.0], "row": [times[0], 0.5]} for time in times]
+    frames = [each | {"limit": 0.5 if each["t"] else 2**63 - 1} for each in frames]
     store = open_store(write_frames(tmp_path, frames), dtypes=dtypes)
     found = store.read([0, 1, 2])
     assert found.t.tolist() == times[:3] and found.pair[0].tolist() == [times[0], 1]
-    assert found.row.dtype == np.float64
+    assert found.row.dtype == np.float64 and found.limit.tolist() == [0.5, 2.0**63, 0.5]
     with pytest.raises(DataError, match="nan does not fit int64"):
         store.read([3])
 
@@ -436,6 +437,9 @@ def named(folder, names):
         (["at_20240501_123045_900126", "at_20240501_123046_000311"], [2]),
         (["1714566645_0", "1714566645_1", "1714566745_0", "1714566745_1"], [2, 2]),
         (["1714566645_0", "1714566745_0"], [1, 1]),
+        (["1714566645.25", "1714566645.5", "1714566646.0"], [3]),
+        (["2024-03-01_12-00-59", "2024-03-01_12-01-00"], [2]),
+        (["scene1_camera_0", "scene1_camera_1", "scene2_camera_0"], [2, 1]),
     ],
 )
 def test_a_time_in_a_name_is_one_number(names, lengths, tmp_path):

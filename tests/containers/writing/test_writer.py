@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
@@ -311,16 +312,17 @@ def test_threads_may_share_a_sequence(tmp_path, format):
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
-def test_appending_to_a_linked_copy_spares_the_original(link, tmp_path):
-    first = record(tmp_path / "first", [2])
+def test_appending_to_a_linked_copy_spares_the_original(link, tmp_path, format):
+    first = record(tmp_path / "first", [2], format)
     second = shutil.copytree(
         first, tmp_path / "second", copy_function=link, ignore=lambda *_: [".framefeed"]
     )
     (second / "framefeed.json").unlink()
     shutil.copy(first / "framefeed.json", second)
-    record(first, [2], first=1)
-    record(second, [2], first=2)
-    ids = [open_store(each).read([0, 2]).id.tolist() for each in (first, second)]
+    record(first, [2], format, first=1)
+    record(second, [3], format, first=2)
+    with warnings.catch_warnings(action="error"):
+        ids = [open_store(each).read([0, 2]).id.tolist() for each in (first, second)]
     assert ids == [[1, 1001], [1, 2001]]
 
 
@@ -355,3 +357,9 @@ def test_a_sequence_outlasts_the_main_thread_and_a_forked_child(tmp_path, format
     """
     run_python(code, tmp_path, format)
     assert everything(tmp_path) == everything(CodedStore([2, 2]))
+
+
+def test_a_calibration_in_the_folder_gives_only_a_warning(tmp_path):
+    np.save(tmp_path / "cam0_intrinsics.npy", np.eye(3))
+    with pytest.warns(UserWarning, match="open only with format='frames'"):
+        assert write(tmp_path, [{"a": 1}]).lengths.tolist() == [1]

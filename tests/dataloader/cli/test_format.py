@@ -153,6 +153,13 @@ def test_a_finished_format_checks_the_names_of_new_data_again(tmp_path):
     assert command(*words).exit_code == 0
     write_frames(tmp_path, [{"obs": {"a": 1, "debug": 2}, "actions": 3}])
     assert "Did you mean 'actions'" in command(*words).output
+    write_frames(tmp_path, [{"obs": {"a": 1}, "action": 3, "more": 4}])
+    assert "Changed 1 of 1" in command(*words).output
+
+
+def test_a_rename_within_a_list_passes_over_an_empty_one(tmp_path):
+    write_frames(tmp_path, [{"all": [{"id": 1}]}, {"all": []}])
+    assert "Changed 1 of 2" in command("format", tmp_path, "--rename", "all/0/id=all/0/n").output
 
 
 def test_a_saved_schema_is_not_changed_for_some_of_its_files(tmp_path):

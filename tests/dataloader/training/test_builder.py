@@ -336,10 +336,13 @@ def test_a_setting_goes_to_the_section_that_sets_it_and_is_read_as_meant(tmp_pat
         specs.built("network_spec", folder, ["stride=4"])
 
 
-def test_two_data_sets_are_refused(data):
+def test_two_data_sets_are_refused_and_one_setting_replaces_both(data, tmp_path):
     sections = {"dataset_dirs": {"dataset_dir": "other"}, "dataset": {"dataset_dir": data}}
     with pytest.raises(ValueError, match="Set it in one of them"):
         build("data_loader", None, sections)
+    sections["dataset"]["dataset_dir"] = str(data)
+    folder = as_files(tmp_path, sections)
+    assert specs.built("dataset_spec", folder, ["dataset_dir=third"]).path == "third"
 
 
 @pytest.mark.parametrize("name", ["training_args.json", "model_args.json", "trainer.json"])

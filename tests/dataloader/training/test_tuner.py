@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import weakref
+from functools import partial
 
 import numpy as np
 import optuna
@@ -284,9 +285,27 @@ def test_a_search_of_only_nan_has_no_best(tmp_path):
         tuned(tmp_path, 5, {"grace_period": 1}, learning_rate=TWO_RATES, step=step)
 
 
-def test_a_grid_does_not_depend_on_the_order_of_keys():
-    found = [space.Leaf(("trainer", name), TWO_RATES) for name in "ab"]
-    assert space.grid(found) == space.grid(found[::-1])
+def test_a_grid_goes_on_after_its_keys_are_reordered(tmp_path):
+    def step(model, batch):
+        if (tmp_path / "tune/trial_1").exists():
+            raise KeyboardInterrupt
+        return parts.step(model, batch)
+
+    with pytest.raises(KeyboardInterrupt):
+        tuned(tmp_path, 1, learning_rate=TWO_RATES, clip_norm=TWO_RATES, step=step)
+    rows = tuned(tmp_path, 1, clip_norm=TWO_RATES, learning_rate=TWO_RATES)
+    assert len({str(sorted(row["values"].items())) for row in rows}) == 4
+
+
+def test_an_object_that_cannot_be_copied_is_shared_with_a_warning(tmp_path):
+    with open(tmp_path / "log", "w") as file, pytest.warns(UserWarning, match="trials share it"):
+        tuned(tmp_path, 1, learning_rate=TWO_RATES, hooks=[partial(print, "step", file=file)])
+    assert (tmp_path / "log").read_text().count("step") == 2
+
+
+def test_an_override_beside_a_leaf_leaves_it_alone():
+    overlay = {"act": {"slope": TWO_RATES}}
+    assert cascade.within({"act": {"class": "A"}, "dialect": "ivy"}, overlay) == {"act": {}}
 
 
 def test_fewer_samples_hide_no_trial_and_an_earlier_until_warns(tmp_path):
