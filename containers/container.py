@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from containers import arguments, keys, leaves, serialize
+from containers.errors import add_context
 from containers.import_hook import when_imported
 
 
@@ -93,7 +94,17 @@ class Container(MutableMapping[str, Any]):
             if isinstance(target, np.ndarray) and target.dtype.kind == "U":  # or it would be cut
                 width = np.result_type(target, np.asarray(source, str))
                 self[chain] = target = target.astype(width, copy=False)
-            target[index] = source
+            try:
+                target[index] = source
+            except (ValueError, IndexError, TypeError, RuntimeError) as error:
+                add_context(error, f"key {chain!r}")
+                raise
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        """Gives what is stored, which for a mapping or a list is not `default` itself."""
+        if key not in self:
+            self[key] = default
+        return self[key]
 
     def __getitems__(self, _: Any) -> Any:
         """Torch's DataLoader asks for rows this way, having taken `len` for their number."""

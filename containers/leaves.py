@@ -114,14 +114,25 @@ def take(leaf: Any, index: Any, chain: str) -> Any:
 
 def join(verb: str, parts: Sequence[Any], axis: int, chain: str) -> Any:
     try:
-        return getattr(library(parts[0]), verb)(list(parts), axis)
+        joined = getattr(library(parts[0]), verb)(list(parts), axis)
+        if (
+            not is_tensor(joined)
+            and joined.dtype.kind == "U"
+            and any(np.asarray(part).dtype.kind != "U" and np.size(part) for part in parts)
+        ):
+            raise ValueError("numbers would become text")
+        return joined
     except (ValueError, RuntimeError, TypeError) as error:
         kinds = ", ".join(dict.fromkeys(map(describe, parts)))
         raise ValueError(f"cannot {verb} {chain!r} ({kinds}): {error}") from None
 
 
 def equal(ours: Any, theirs: Any) -> bool:
-    a, b = np.asarray(as_numpy(ours)), np.asarray(as_numpy(theirs))
+    def comparable(leaf: Any) -> np.ndarray:
+        is_short = is_tensor(leaf) and dtype_of(leaf) == np.float16  # NumPy has no bfloat16
+        return np.asarray(as_numpy(leaf.float() if is_short else leaf))
+
+    a, b = comparable(ours), comparable(theirs)
     return np.array_equal(a, b, equal_nan=a.dtype.kind == b.dtype.kind == "f")
 
 

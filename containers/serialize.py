@@ -20,7 +20,10 @@ def write_json(flat: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
         node = tree
         for parent in parents:
             node = node.setdefault(parent, {})
-        node[name] = _storable(chain, leaf, "biuf", "JSON").tolist()
+        array = _storable(chain, leaf, "biuf", "JSON")
+        if array.dtype == np.uint64 and (array >> np.uint64(63)).any():
+            raise ValueError(f"{chain!r} has an integer beyond int64; use to_hdf5")
+        node[name] = array.tolist()
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(tree), encoding="utf-8")
 

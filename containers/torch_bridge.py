@@ -44,6 +44,8 @@ def as_tensor(leaf: Any) -> Any:
 
 def to_tensor(leaf: Any, device: Any, non_blocking: bool = False) -> Any:
     """The same on `device`."""
+    if isinstance(device, torch.dtype | torch.Tensor):  # which torch's own `to` would take
+        raise TypeError("`to` takes a device, and changes no dtype; for that, use `map`")
     if not isinstance(leaf := as_tensor(leaf), torch.Tensor):
         return leaf
     if leaf.dtype == torch.uint16:  # torch lacks most kernels for this type

@@ -184,3 +184,24 @@ def test_nothing_is_lost_to_narrow_text_or_to_torchs_tools(c, tmp_path):
     saved = c.obs if torch.__version__ >= (2, 7) else c.obs.prune("depth")
     torch.save(saved.to("cpu", non_blocking=True), tmp_path / "c.pt")
     assert torch.load(tmp_path / "c.pt", weights_only=True) == saved
+
+
+def test_to_takes_no_dtype_and_short_floats_compare():
+    with pytest.raises(TypeError, match="changes no dtype"):
+        Container(depth=np.uint16([1000, 2000])).to(torch.float32)
+    short = Container(a=torch.ones(2, dtype=torch.bfloat16))
+    assert short == {"a": [1, 1]} and short != {"a": [1, 2]}
+
+
+def test_setdefault_gives_what_is_stored():
+    (c := Container()).setdefault("obs", {})["a"] = [1]
+    assert c.setdefault("obs/a", [2]).tolist() == [1]
+
+
+def test_what_would_change_values_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"'a'.*numbers would become text"):
+        Container.concat([{"a": [1]}, {"a": ["b"]}])
+    with pytest.raises(ValueError, match="'a' has an integer beyond int64"):
+        Container(a=np.uint64([2**63])).to_json(tmp_path / "a.json")
+    with pytest.raises(ValueError, match="key 'a'"):
+        Container(a=np.zeros((2, 2)))[0] = {"a": [1, 2, 3]}
