@@ -1,11 +1,14 @@
 """A loader that behaves as Ivy Builder's does, made of our Dataset."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pydantic
 
 from containers import Container
 from containers.codecs import json_text
@@ -19,10 +22,10 @@ from dataloader.training.building.spec import Code
 
 
 class IvyLoaderSpec(Selection):
-    batch_size: int
-    window_size: int = 1
-    starting_idx: int = 0
-    num_sequences: int = -1
+    batch_size: pydantic.PositiveInt
+    window_size: pydantic.PositiveInt = 1
+    starting_idx: pydantic.NonNegativeInt = 0
+    num_sequences: int = pydantic.Field(-1, ge=-1)
     exclude: list[str] | None = None
     skip: list[tuple[int | None, int | None]] | None = None
     shuffle: bool = True
@@ -30,7 +33,7 @@ class IvyLoaderSpec(Selection):
     single_pass: bool = False
     num_workers: int = 1
     with_prefetching: bool = True
-    cache_size: int = 0  # in batches
+    cache_size: pydantic.NonNegativeInt = 0  # in batches
     timeout: float | None = None
     devices: list[str] | None = None
     post_proc_fn: Code = None
@@ -59,9 +62,7 @@ class IvyLoaderSpec(Selection):
         rules += [(self.uint8_strs, "image")]
         rules += [(words, partial(_of_image, fn)) for words, fn in self._paired("custom_img")]
         decoders, functions = dict[str, Any](), dict[str, Any]()
-        first = min(self._folder.glob("[!.]*[0-9].json"), default=None)
-        leaves = json_text.decode_leaves(json_text.read(first)) if first else {}
-        for key in (key for key, value in leaves.items() if isinstance(value, str)):
+        for key in _keys_of_text(self._folder):
             if found := [each for words, each in rules if any(w in key for w in words or ())]:
                 decoders |= {key: found[0]} if found[0] else {}
             elif found := [
@@ -72,7 +73,8 @@ class IvyLoaderSpec(Selection):
 
     def _paired(self, prefix: str) -> list[tuple[list[str], Any]]:
         lists = [words for words in getattr(self, f"{prefix}_strs") or () if words]
-        if len(functions := getattr(self, f"{prefix}_fns") or []) != len(lists):
+        functions = getattr(self, f"{prefix}_fns") or []
+        if callable(functions) or len(functions) != len(lists):
             raise ValueError(f"{prefix}_fns needs a function for each list in {prefix}_strs")
         return list(zip(lists, functions, strict=True))
 
@@ -92,12 +94,36 @@ class IvyLoaderSpec(Selection):
     def _chosen(self) -> Any:
         if self.sequences is not None or self.split is not None:
             return super()._chosen()
-        if self.num_sequences == -1:
-            return range(self.starting_idx, len(self._store().lengths))
-        return range(self.starting_idx, self.starting_idx + self.num_sequences)
+        start, count = self.starting_idx, len((store := self._store()).lengths)
+        end = count if self.num_sequences == -1 else start + self.num_sequences
+        if not start < end <= count:
+            raise ValueError(
+                f"starting_idx={start} with num_sequences={self.num_sequences} does not lie "
+                f"within the {count} sequences"
+            )
+        if (start or self.skip) and getattr(store, "numbers", [count - 1])[-1] != count - 1:
+            warnings.warn(
+                "starting_idx and containers_to_skip count the sequences from 0, but the files "
+                "are numbered otherwise",
+                stacklevel=2,
+            )
+        return range(start, end)
 
     def _for_validation(self) -> dict[str, Any]:
         return {"shuffle": False, "shuffle_buffer_size": 0, "single_pass": True}
+
+
+def _keys_of_text(folder: Path) -> list[str]:
+    """By the first container that can be read."""
+    for path in sorted(folder.glob("[!.]*[0-9].json")):
+        with suppress(ValueError, FileNotFoundError):
+            leaves = json_text.decode_leaves(json_text.read(path))
+            return [key for key, value in leaves.items() if _is_text(value)]
+    return []
+
+
+def _is_text(value: Any) -> bool:
+    return _is_text(value[0]) if isinstance(value, list) and value else isinstance(value, str)
 
 
 def _of_image(function: Callable[..., Any], data: bytes) -> Any:

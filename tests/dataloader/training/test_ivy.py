@@ -3,12 +3,13 @@ import json
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from dataloader.training import build
 from tests.dataloader.training import parts
 from tests.dataloader.training.test_builder import PARTS, as_files
 from tests.dataloader.training.toys import events, names_in
-from tests.support import anchors, coded
+from tests.support import anchors, coded, write_frames
 
 
 def loader(path, dataset=None, **options):
@@ -156,3 +157,24 @@ def test_options_without_a_counterpart_warn(name, tmp_path, data):
 def test_mistakes_are_named(section, options, message, tmp_path, data):
     with pytest.raises(ValueError, match=message):
         build("trainer", files(tmp_path, data), {section: options})
+
+
+def test_the_lists_of_substrings_reach_lists_of_files_past_a_damaged_container(tmp_path):
+    write_frames(tmp_path, [{"views": ["a.png"], "n": 1}] * 3)
+    (tmp_path / "000000_000000.json").write_text("{")
+    Image.new("L", (2, 2), 7).save(tmp_path / "a.png")
+    options = {"custom_img_strs": [["view"]], "custom_img_fns": [lambda pixels: pixels[0]]}
+    dataset = {"options": {"decoders": {".exr": "image"}}}
+    ours = loader(tmp_path, dataset, containers_to_skip=[[0, 0]], **options)
+    assert ours.get_next_batch().views[0, 0].tolist() == [[7, 7]]
+
+
+def test_choices_that_would_miss_their_mark_are_named(data, tmp_path):
+    with pytest.raises(ValueError, match="starting_idx=5 with num_sequences=-1"):
+        loader(data, starting_idx=5, single_pass=True)
+    with pytest.warns(UserWarning, match="has an effect only in data_loader"):
+        loader(data, {"containers_to_skip": [[0, 0]]})
+    for number in (1, 2):
+        (tmp_path / f"{number}_0.json").write_text('{"n": 1}')
+    with pytest.warns(UserWarning, match="the files are numbered otherwise"):
+        loader(tmp_path, starting_idx=1)
