@@ -27,6 +27,7 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
 
 
 def integers(name: str, values: Any) -> np.ndarray:
+    values = sorted(values) if isinstance(values, set | frozenset) else values
     try:
         array = np.asarray(values if hasattr(values, "__getitem__") else list(values))
     except (TypeError, ValueError):

@@ -6,6 +6,8 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from containers import machine
 from containers.imaging import kinds
 from dataloader.dataset import Dataset
@@ -92,9 +94,12 @@ class Recipe:
         windows, frames = Dataset(cache).window(**shape), cache.child
         assert isinstance(frames, StoreSource)
         if not windows:
+            remedies = ["Choose more", "shorten the window"]
+            remedies += ["use short='pad'"] if shape["short"] == "drop" else []
+            remedies += ["widen anchor_range"] if np.any(shape["anchor_range"]) else []
             raise ValueError(
                 f"there are no windows in the {frames.length} frames of {frames.store} that "
-                "sequences= and skip= leave. Choose more, shorten the window, or use short='pad'"
+                f"sequences=, split= and skip= leave. {', or '.join(remedies)}"
             )
         return windows.one_per_sequence(seed) if self.one_per_sequence else windows
 

@@ -74,8 +74,8 @@ class SeqDataLoader(Loader):
         self._options = snapshot(locals())
         iterables = ("offsets", "seconds", "keys", "exclude", "sequences", "skip")
         offsets, seconds, keys, exclude, sequences, skip = map(self._options.get, iterables)
-        self.batch_size = arguments.integer("batch_size", batch_size, minimum=1)
-        self.rank, self.world_size = ranks.resolve(rank, world_size)
+        self._batch_size = arguments.integer("batch_size", batch_size, minimum=1)
+        self._rank, self._world_size = ranks.resolve(rank, world_size)
         self._seed = seed = arguments.integer("seed", seed)
         has_offsets = offsets is not None or seconds is not None
         if arguments.integer("window_size", window_size, minimum=1) > 1 and has_offsets:
@@ -134,6 +134,18 @@ class SeqDataLoader(Loader):
                 f"{self.batch_size * self.world_size}",
                 stacklevel=2,
             )
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
+    def rank(self) -> int:
+        return self._rank
+
+    @property
+    def world_size(self) -> int:
+        return self._world_size
 
     def __repr__(self) -> str:
         head = (

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from containers import SequenceIndexMap, arguments
@@ -41,6 +41,8 @@ def compute_statistics(
 ) -> dict[str, Arrays]:
     """For each key: mean, std, min, max, quantiles such as q01, and count. See docs/sampling.md."""
     patterns = None if keys is None else [keys] if isinstance(keys, str) else list(keys)
+    if not isinstance(quantiles, Iterable):
+        raise TypeError(f"quantiles must be a list of shares, or () for none; got {quantiles!r}")
     levels = [arguments.between("a quantile", each, 0, 1) for each in quantiles]
     images = arguments.flag("images", images)
     common: dict[str, Any] = {"keys": patterns, "exclude": exclude, "rename": rename}
@@ -114,7 +116,7 @@ def _shapes(store: FormatStore, images: bool, named: list[str]) -> dict[str, tup
             is_wanted
             and field.dtype.kind in "biuf"
             and byte_size(field)
-            and not key.startswith(INFO)
+            and key.partition("/")[0] != INFO
         ):
             shapes[key] = field.shape[2:] if key in pictures else field.shape
         elif key in named:

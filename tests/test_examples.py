@@ -55,3 +55,39 @@ def test_lightning_resumes_to_the_same_weights(demo_data, tmp_path):
     output = run_python(LIGHTNING_RUNS, demo_data, tmp_path)
     ends = re.findall(r"^step (\d+): (bias .*)", output, re.MULTILINE)
     assert [int(step) for step, _ in ends] == [23, 30, 50, 50] and ends[2] == ends[3]
+
+
+LIGHTNING_EPOCHS = """
+    import lightning, sys, torch
+    from dataloader import Dataset
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+        def train_dataloader(self):
+            return Dataset.from_indexable(range(20)).shuffle(0).batch(5).prefetch(0, device="cpu")
+
+        def training_step(self, batch):
+            self.seen += batch.tolist()
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    def seen(epochs, checkpoint=None, **options):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(sys.argv[1], f"after_{epochs}")
+        trainer = lightning.Trainer(max_epochs=epochs, callbacks=saver, logger=False, **options)
+        trainer.fit(model := Model(), ckpt_path=checkpoint, weights_only=True)
+        return model.seen
+
+    whole = seen(3)
+    assert seen(1) + seen(3, f"{sys.argv[1]}/after_1.ckpt") == whole
+    assert seen(3, reload_dataloaders_every_n_epochs=1) == whole
+    print(f"\\ndistinct epochs: {len({tuple(whole[n : n + 20]) for n in (0, 20, 40)})}")
+"""
+
+
+def test_lightning_goes_on_with_the_next_epoch(tmp_path):
+    assert "distinct epochs: 3" in run_python(LIGHTNING_EPOCHS, tmp_path)

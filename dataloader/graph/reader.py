@@ -92,6 +92,8 @@ def evaluate(read: Callable[[], T], keep_globals: bool) -> T:
             if torch and (threads := torch.get_num_threads()) > 1:
                 torch.set_num_threads(1)  # as in workers: the rounding of sums depends on it
                 restore.callback(torch.set_num_threads, threads)
+            if torch and torch.is_autocast_enabled("cpu"):  # round the caller's loop
+                restore.enter_context(torch.autocast("cpu", enabled=False))
         result = read()
     # A function that imported torch itself drew from it unseeded, so read again.
     return result if torch or not sys.modules.get("torch") else evaluate(read, keep_globals)

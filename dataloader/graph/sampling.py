@@ -148,5 +148,7 @@ def _timed(name: str, seconds: Any, fps: float | None) -> Offsets:
 def _fill(key: str, value: Any) -> Fill:
     if isinstance(value, numbers.Real | np.bool_):
         return np.asarray(value).item()
+    if not isinstance(value, str):
+        raise TypeError(f"fill[{key!r}] must be one number, 'edge' or 'zero', got {value!r:.60}")
     arguments.choice(f"fill[{key!r}], unless a number,", value, "edge", "zero")
     return 0 if value == "zero" else value

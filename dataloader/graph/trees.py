@@ -12,7 +12,7 @@ import numpy as np
 
 from containers import Container
 from containers.imaging.copying import copy_into
-from containers.leaves import as_numpy, is_tensor
+from containers.leaves import is_tensor, to_device
 from containers.schema import Arrays, Field, field_of, finish_text, is_numeric
 
 
@@ -55,7 +55,9 @@ def arrays_of(tree: Any) -> Arrays:
         if path in found:
             raise ValueError(f"the key {path!r} is given twice")
         # NumPy would drop the trailing zeros of bytes.
-        found[path] = np.asarray(as_numpy(leaf), object if isinstance(leaf, bytes) else None)
+        found[path] = np.asarray(
+            to_device(leaf, None, path), object if isinstance(leaf, bytes) else None
+        )
 
     map_leaves(collect, tree)
     return found

@@ -36,8 +36,9 @@ class Arena:
         unit = mmap.ALLOCATIONGRANULARITY
         size = max(size + -size % unit, unit)
         region = Region(self._size + -self._size % huge_pages.SIZE * (size >= _LARGE), size)
-        self._size = region.offset + size + huge_pages.SIZE * (size >= _LARGE)
-        os.ftruncate(self.descriptor, self._size)
+        end = region.offset + size + huge_pages.SIZE * (size >= _LARGE)
+        os.ftruncate(self.descriptor, end)
+        self._size = end
         return region
 
     def view(self, region: Region) -> np.ndarray:
@@ -72,7 +73,7 @@ class Arena:
     def discard(self, offset: int, size: int) -> None:
         """Give pages back now, even if a kept batch keeps the file alive."""
         if size and sys.platform == "linux":
-            with mmap.mmap(self.descriptor, size, offset=offset) as data, suppress(OSError):
+            with suppress(OSError), mmap.mmap(self.descriptor, size, offset=offset) as data:
                 data.madvise(mmap.MADV_REMOVE)
 
     def close(self, spared: list[Region]) -> None:

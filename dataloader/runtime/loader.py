@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any, Self
 
 from containers import arguments, machine
@@ -30,6 +31,8 @@ def default_workers() -> int:
 
 class Loader:
     """Iterating gives one epoch, and iterating again the next. Made by `Dataset.prefetch`."""
+
+    batch_sampler = None  # Lightning expects it beside `sampler`
 
     def __init__(
         self,
@@ -107,6 +110,11 @@ class Loader:
         with self._lock:
             self._epochs.set_epoch(epoch)
 
+    @property
+    def sampler(self) -> Any:
+        """Only for frameworks, such as Lightning, that set the epoch through a loader's sampler."""
+        return SimpleNamespace(set_epoch=self.set_epoch)
+
     def stats(self) -> dict[str, Any]:
         """Where the time goes. Work done ahead is counted when its batch is due or given up."""
         return self._meter.report(self._pipeline)
@@ -163,7 +171,10 @@ class Loader:
             cursor.move(outcome.step.after)
             if outcome.errors:
                 raise outcome.errors.pop()
-            batch = self._hand_over(self._delivery.finish(outcome.staged), outcome)
+            try:
+                batch = self._hand_over(self._delivery.finish(outcome.staged), outcome)
+            except StopIteration as error:  # it would pass for the end of the epoch
+                raise RuntimeError("StopIteration in a function of the whole batch") from error
             self._meter.count_batch(len(outcome.step.request))
             self._epochs.after_batch(cursor, outcome.step.after)
             return batch

@@ -70,7 +70,10 @@ class WorkerPool:
             ) from error
         region = arena.allocate(packer.size)
         graph = packer.pack(arena.view(region))
-        self._setups = [Setup(graph, region, arena.allocate(heartbeat.SIZE)) for _ in range(size)]
+        self._setups = [
+            Setup(graph, region, arena.allocate(heartbeat.SIZE), list(sys.argv))
+            for _ in range(size)
+        ]
         self._workers: list[WorkerProcess] = []  # started by the first task
         self._environment = environment_for(root)
 

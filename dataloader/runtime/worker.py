@@ -28,6 +28,7 @@ class Setup(NamedTuple):
     graph: Parcel
     graph_region: Region
     heartbeat_region: Region
+    argv: list[str]  # for modules that read it as they are imported
 
 
 class Message(NamedTuple):
@@ -80,6 +81,7 @@ def _receive(inbox: Inbox, wait: bool) -> list[Any]:
 
 def _serve(inbox: Inbox, outbox: Outbox, arena: Arena) -> None:
     setup, *queue = _receive(inbox, wait=True)
+    sys.argv[:] = setup.argv
     heartbeat = Heartbeat(arena.view(setup.heartbeat_region))
     try:
         space = Workspace(

@@ -155,3 +155,8 @@ def test_bad_sampling_is_named(options, message):
 def test_seconds_need_a_rate():
     with pytest.raises(ValueError, match=r"open_store\(fps=...\)"):
         epoch(CodedStore(), seconds=[0])
+
+
+def test_a_set_of_offsets_is_in_order_of_time():
+    loader = SeqDataLoader(CodedStore([3]), 1, offsets={-1, 0, 1}, num_workers=0)
+    assert next(iter(loader)).id.tolist() == [[1, 2, 3]]

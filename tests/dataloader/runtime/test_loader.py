@@ -4,6 +4,7 @@ import itertools
 import json
 import pickle
 import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -307,3 +308,36 @@ def test_an_unused_iterator_does_not_take_the_state_from_a_running_one(data):
     batches = iter(loader)
     next(batches), iter(loader), next(batches)
     assert loader.state_dict().items() >= {"epoch": 0, "position": 8}.items()
+
+
+def test_stop_iteration_in_a_device_transform_does_not_end_the_epoch():
+    loader = SeqDataLoader(
+        CodedStore(), 4, num_workers=0, device_transform=lambda batch, rng: next(iter(()))
+    )
+    with pytest.raises(RuntimeError, match="StopIteration in a function"):
+        list(loader)
+
+
+@pytest.mark.parametrize("name", ["batch_size", "rank", "world_size"])
+def test_what_cannot_change_cannot_be_assigned(name):
+    with pytest.raises(AttributeError):
+        setattr(SeqDataLoader(CodedStore(), 4), name, 2)
+
+
+def test_workers_have_the_command_line(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py", "--scale", "3"])
+    with SeqDataLoader(
+        CodedStore(), 1, num_workers=1, transform=lambda window, rng: {"words": np.array(sys.argv)}
+    ) as loader:
+        assert next(iter(loader)).words[0].tolist() == sys.argv
+
+
+def test_the_callers_autocast_does_not_reach_a_transform():
+    import torch
+
+    def product(window, rng):
+        return {"x": torch.ones(1, 2) @ torch.ones(2, 2)}
+
+    with torch.autocast("cpu"):
+        [batch] = SeqDataLoader(CodedStore(), 30, num_workers=0, transform=product)
+    assert batch.x.dtype == np.float32
