@@ -12,6 +12,8 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from containers.container import Container, align
 from containers.errors import add_context
 
+_NO_DEVICES = torch.dtype, torch.Tensor  # which torch's own `to` would take
+
 
 def usable_device(name: Any) -> torch.device:
     try:
@@ -44,7 +46,7 @@ def as_tensor(leaf: Any) -> Any:
 
 def to_tensor(leaf: Any, device: Any, non_blocking: bool = False) -> Any:
     """The same on `device`."""
-    if isinstance(device, torch.dtype | torch.Tensor):  # which torch's own `to` would take
+    if isinstance(device, _NO_DEVICES):
         raise TypeError("`to` takes a device, and changes no dtype; for that, use `map`")
     if not isinstance(leaf := as_tensor(leaf), torch.Tensor):
         return leaf

@@ -27,8 +27,13 @@ _PAGE_ENTRIES, _PAGES_KEPT = 2048, 512  # 24 MiB of the index
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
 _STALL_SECONDS = 30
 _LASTING = (
-    *(FileNotFoundError, PermissionError, UnsupportedOperation),
-    *(ImportError, MemoryError, TypeError, DataError),
+    FileNotFoundError,
+    PermissionError,
+    UnsupportedOperation,
+    ImportError,
+    MemoryError,
+    TypeError,
+    DataError,
 )
 _JITTER = random.SystemRandom()  # the global generator belongs to users' transforms
 
@@ -193,7 +198,8 @@ class RemoteFiles(Files):
                     self._cache.write(addresses[at], record)
 
         for _ in range(2):  # a bad checksum may come from the way here, and not from the storage
-            missed = np.flatnonzero([record is None for record in found])
+            if not (missed := np.flatnonzero([record is None for record in found])).size:
+                break
             parts = [missed[part] for part in layout.adjacent(entries[missed])]
             list(self._connect().threads.map(fetch, parts))
         return iter(found)

@@ -102,13 +102,12 @@ def _build(blocks: list[Block], count: int, dtype: np.dtype | None) -> Column:
 
 
 def _fitting(blocks: list[Block], dtype: np.dtype) -> list[Block]:
-    """Without the frames whose values that type would change."""
+    """In that type, and without the frames whose values it would change."""
     kept = []
     while blocks:
-        key, frames, part = block = blocks.pop()
+        key, frames, part = blocks.pop()
         try:
-            cast(part, dtype)
-            kept.append(block)
+            kept.append(Block(key, frames, cast(part, dtype)))
         except ValueError:
             halves = [slice(len(frames) // 2), slice(len(frames) // 2, None)]
             blocks += [Block(key, frames[half], part[half]) for half in halves if len(frames) > 1]

@@ -72,8 +72,8 @@ class Selection(Spec):
     def _store(self) -> Any:
         return opened(self.dataset_spec.store)
 
-    def _chosen(self) -> Any:
-        return chosen_sequences(self._store(), self.sequences, self.split)
+    def _chosen(self, store: Any) -> Any:
+        return chosen_sequences(store, self.sequences, self.split)
 
     def _for_validation(self) -> dict[str, Any]:
         return {"shuffle": False, "shuffle_buffer_size": None, "drop_last": False}
@@ -87,16 +87,15 @@ class Selection(Spec):
         other: dict[str, Any] = dict(given) if isinstance(given, dict) else {"share": given}
         if len(other.keys() & {"share", "sequences", "split"}) != 1:
             raise ValueError("validation needs exactly one of share, sequences and split")
-        if (chosen := self._chosen()) is None:
-            chosen = np.flatnonzero(self._store().lengths).tolist()
-        numbers = np.arange(len(self._store().lengths))
+        store = self._store()
+        if (chosen := self._chosen(store)) is None:
+            chosen = np.flatnonzero(store.lengths).tolist()
+        numbers = np.arange(len(store.lengths))
         chosen = numbers[chosen] if isinstance(chosen, slice) else chosen
         if "share" in other:
             held = split_sequences(list(chosen), other.pop("share"))[1]
         else:
-            held = chosen_sequences(
-                self._store(), other.pop("sequences", None), other.pop("split", None)
-            )
+            held = chosen_sequences(store, other.pop("sequences", None), other.pop("split", None))
         held = numbers[held].tolist() if isinstance(held, slice) else held
         kept = np.asarray(chosen)[~np.isin(chosen, held)].tolist()
         plain = {"split": None, "validation": None}

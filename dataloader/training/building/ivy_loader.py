@@ -91,10 +91,10 @@ class IvyLoaderSpec(Selection):
             float_images=True,
         )
 
-    def _chosen(self) -> Any:
+    def _chosen(self, store: Any) -> Any:
         if self.sequences is not None or self.split is not None:
-            return super()._chosen()
-        start, count = self.starting_idx, len((store := self._store()).lengths)
+            return super()._chosen(store)
+        start, count = self.starting_idx, len(store.lengths)
         end = count if self.num_sequences == -1 else start + self.num_sequences
         if not start < end <= count:
             raise ValueError(
@@ -115,7 +115,7 @@ class IvyLoaderSpec(Selection):
 
 def _keys_of_text(folder: Path) -> list[str]:
     """By the first container that can be read."""
-    for path in sorted(folder.glob("[!.]*[0-9].json")):
+    for path in sorted(folder.glob("[!.]*[0-9].json"), key=str):
         with suppress(ValueError, FileNotFoundError):
             leaves = json_text.decode_leaves(json_text.read(path))
             return [key for key, value in leaves.items() if _is_text(value)]
@@ -168,8 +168,10 @@ class IvyLoader(Loader):
         self.spec = spec
         if spec.custom_init_fn:
             spec.custom_init_fn(spec)
-        choice = {"exclude": spec.exclude or None, "skip": spec.skip, "sequences": spec._chosen()}
-        frames = Dataset.from_store(spec._store(), **choice)
+        store = spec._store()
+        frames = Dataset.from_store(
+            store, exclude=spec.exclude or None, skip=spec.skip, sequences=spec._chosen(store)
+        )
         frame_bytes = sum(map(byte_size, (frames._node.schema or {}).values()))
         frames = frames.cache(spec.cache_size * spec.batch_size * spec.window_size * frame_bytes)
         windows = frames.window(spec.window_size, close_gaps=True)

@@ -94,8 +94,10 @@ class Tuner:
                 run_in_processes(self._work, self.spec.parallel_trials, has_lost_a_trial)
         results = self.results()
         if all(map(_is_lost, results)):
-            causes = [row["error"] or "its cost is NaN" for row in results]
-            raise ValueError(f"every trial failed: {[*causes, 'no process began one'][0]}")
+            cause = (
+                (results[0]["error"] or "its cost is NaN") if results else "no process began one"
+            )
+            raise ValueError(f"every trial failed: {cause}")
         return results
 
     def _out_dir(self, candidate: int) -> str:
