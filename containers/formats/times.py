@@ -41,9 +41,16 @@ def are_timed(stems: Iterable[str]) -> bool:
         if not (found := re.search(TIME, stem)):
             return False
         parts.append(_split(found[0]))
-    seconds, tails = np.unique([(whole, int(tail or 0)) for whole, tail in parts], axis=0).T
-    if not (is_new := np.diff(seconds) > 0).any() or np.median(np.abs(np.diff(tails))) == 1:
+    numbers = np.array([(whole, int(tail or 0)) for whole, tail in parts])
+    return keep_time(numbers, max(len(tail) for _, tail in parts))
+
+
+def keep_time(numbers: np.ndarray, digits: int) -> bool:
+    """Whether these rows are seconds and their fractions, which have that many digits."""
+    changes = np.diff(numbers[np.lexsort(numbers.T[::-1])], axis=0)
+    seconds, tails = changes[changes.any(axis=1)].T
+    if not (is_new := seconds > 0).any() or np.median(np.abs(tails)) == 1:
         return False
-    steps = np.diff(seconds) + np.diff(tails) / 10 ** max(len(tail) for _, tail in parts)
+    steps = seconds + tails / 10**digits
     usual = np.inf if is_new.all() else np.quantile(steps[~is_new], 0.9)
     return bool(np.median(steps[is_new]) <= _LONGEST_STEP * usual)

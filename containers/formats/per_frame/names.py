@@ -28,11 +28,14 @@ _Numbers = Sequence[Sequence[str]] | np.ndarray  # of each name
 
 def number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numbers]:
     """The last two numbers of each name. All that surrounds them must be alike."""
-    if timed := _in_order_of_time(entries):
-        return timed, np.stack([np.zeros(len(timed), np.int64), np.arange(len(timed))], axis=1)
     if _USUAL_NAMES.fullmatch(text := "/".join([*entries, ""])):  # all at once is much quicker
         text = text.replace("_", " ").replace(".json/", " ")
-        return entries, np.fromstring(text, np.int64, sep=" ").reshape(-1, 2)
+        usual = np.fromstring(text, np.int64, sep=" ").reshape(-1, 2)
+        digits = max(map(len, entries)) - len("1700000000_.json")
+        if not (_TIME.match(entries[0]) and times.keep_time(usual, digits)):
+            return entries, usual
+    if timed := _in_order_of_time(entries):
+        return timed, np.stack([np.zeros(len(timed), np.int64), np.arange(len(timed))], axis=1)
     names, numbers, examples = [], [], {}
     for name in entries:
         if name[-5:].lower() == ".json" and len(parts := _NUMBER.split(name[:-5])) > 1:
