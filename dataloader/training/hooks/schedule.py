@@ -40,6 +40,8 @@ class Schedule(Hook):
         self._schedule, self._optimizer, self._metric = schedule, optimizer, full_name(metric)
         self._is_watching = isinstance(schedule, ReduceLROnPlateau)
         self._follows_metric = self._is_watching and is_pair(every) and tuple(every) == _ALWAYS
+        self._last: dict[str, Any] = {}  # the step and the rate of a function's last call
+        self._is_resumed = False
         self._note_count()
 
     def _note_count(self) -> None:
@@ -50,7 +52,18 @@ class Schedule(Hook):
             raise ValueError(f"there is no optimizer {self._optimizer!r}: {[*trainer.optimizers]}")
         if self._is_function and not trainer._has_begun:
             self(trainer)
+        elif self._is_resumed:  # the saved rate may be that of another function
+            step, rate = self._last["step"], float(self._schedule(self._last["step"]))
+            if rate != self._last["rate"]:
+                self._set_rate(trainer, step, rate)
+        self._is_resumed = False
         self._note_count()
+
+    def _set_rate(self, trainer: Trainer, step: int, rate: float) -> None:
+        self._last = {"step": step, "rate": rate}
+        for name, optimizer in trainer.optimizers.items():
+            for group in optimizer.param_groups if self._optimizer in (None, name) else ():
+                group["lr"] = rate * group.get(FACTOR, 1)
 
     def after_step(self, trainer: Trainer, step: Step) -> None:
         if self.every is not None and getattr(self._schedule, "last_epoch", None) != self._count:
@@ -61,10 +74,7 @@ class Schedule(Hook):
 
     def __call__(self, trainer: Trainer) -> None:
         if self._is_function:
-            rate = float(self._schedule(trainer.iteration))
-            for name, optimizer in trainer.optimizers.items():
-                for group in optimizer.param_groups if self._optimizer in (None, name) else ():
-                    group["lr"] = rate * group.get(FACTOR, 1)
+            self._set_rate(trainer, trainer.iteration, float(self._schedule(trainer.iteration)))
             return
         values = [trainer.metric(self._metric)] if self._is_watching else []
         if None in values:
@@ -84,9 +94,11 @@ class Schedule(Hook):
         self._note_count()
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self._is_function else self._schedule.state_dict()
+        return self._last if self._is_function else self._schedule.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not self._is_function:
             self._schedule.load_state_dict(dict(state))
+        elif "rate" in state:
+            self._last, self._is_resumed = dict(state), True
         self._note_count()

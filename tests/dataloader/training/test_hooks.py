@@ -112,6 +112,16 @@ def test_a_scheduler_is_stepped_per_step_per_epoch_or_by_hand(every, expected):
     assert rates_used(trainer, 5) == expected
 
 
+@pytest.mark.parametrize(("scale", "expected"), [(1, [3, 5]), (10, [30, 50])])
+def test_a_resume_takes_a_changed_schedule_at_once(scale, expected):
+    def scheduled(scale):
+        return one_weight([Schedule(lambda step: scale * (step + 1), (1, "epoch"))], batches=2)
+
+    (first := scheduled(1)).fit((3, "iteration"))
+    (second := scheduled(scale)).load_state_dict(first.state_dict())
+    assert rates_used(second, 5) == expected
+
+
 def test_stepping_a_managed_scheduler_is_an_error():
     def run(every):
         scheduler = lr_scheduler.ExponentialLR((trainer := one_weight(rate=1)).optimizer, 2)
