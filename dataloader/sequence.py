@@ -155,7 +155,8 @@ class SeqDataLoader(Loader):
 
     def __getstate__(self) -> tuple[dict[str, Any], Position]:
         attributes, position = super().__getstate__()
-        return attributes | {"_options": {}}, position  # as given, they need not be picklable
+        attributes["_options"] = {}  # as given, they need not be picklable
+        return attributes | {"_skips": self._skips.emptied()}, position
 
     def stats(self, *, try_for: float | None = None) -> dict[str, Any]:
         """With `try_for`, the advice is measured: each change is run for that many seconds."""

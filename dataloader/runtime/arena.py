@@ -87,6 +87,10 @@ class Arena:
 
 
 def _nameless_file() -> int:
+    # In the place of a closed standard stream, it would receive whatever is printed.
+    while (vacant := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(vacant, True)
+    os.close(vacant)
     if hasattr(os, "memfd_create"):
         return os.memfd_create("framefeed")
     with tempfile.TemporaryFile() as file:

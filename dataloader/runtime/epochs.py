@@ -36,6 +36,11 @@ class Epochs:
     def _upcoming(self) -> Position:
         return self._next or Position(self.saved.epoch + 1, 0)
 
+    @property
+    def for_copy(self) -> Position:
+        """One that was set, or else the saved one."""
+        return self._next or self.saved
+
     def prepare_next(self) -> Position:
         self.saved = self._next = self._upcoming()
         self._leader = None

@@ -51,19 +51,18 @@ class Loader:
         self._schedule, self._facts, self._substitute_seed = schedule, facts, substitute_seed
         self._device, self._is_closed = device, False
         self._delivery = delivery_to(device)
-        self._meter = Meter()
         self._stand_by(Position(0, 0))
 
     def _stand_by(self, position: Position) -> None:
         self._lock, self._owner = threading.RLock(), os.getpid()
-        self._epochs = Epochs(position)
+        self._epochs, self._meter = Epochs(position), Meter()
         self._pipeline: Pipeline | None = None
         self._streams: dict[Stream, weakref.ref[Cursor]] = {}
 
     def __getstate__(self) -> tuple[dict[str, Any], Position]:
         """A copy has the arguments and the position, and starts workers of its own."""
-        running = ("_lock", "_epochs", "_pipeline", "_streams", "_finalizer", "_delivery")
-        return {k: v for k, v in vars(self).items() if k not in running}, self._epochs.saved
+        own = ("_lock", "_epochs", "_meter", "_pipeline", "_streams", "_finalizer", "_delivery")
+        return {k: v for k, v in vars(self).items() if k not in own}, self._epochs.for_copy
 
     def __setstate__(self, pickled: tuple[dict[str, Any], Position]) -> None:
         vars(self).update(pickled[0])

@@ -15,6 +15,7 @@ from dataloader.runtime.environment import environment_for
 from dataloader.runtime.failure import WorkerError
 from dataloader.runtime.parcel import Packer
 from dataloader.runtime.process import WorkerProcess
+from dataloader.runtime.settings import Settings
 from dataloader.runtime.worker import STARTED, Message, Setup
 from dataloader.runtime.workspace import Reply, Workspace
 
@@ -71,7 +72,7 @@ class WorkerPool:
         region = arena.allocate(packer.size)
         graph = packer.pack(arena.view(region))
         self._setups = [
-            Setup(graph, region, arena.allocate(heartbeat.SIZE), list(sys.argv))
+            Setup(graph, region, arena.allocate(heartbeat.SIZE), Settings.current())
             for _ in range(size)
         ]
         self._workers: list[WorkerProcess] = []  # started by the first task

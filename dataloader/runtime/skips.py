@@ -14,7 +14,7 @@ _FEWEST_JUDGED = (100, 2000)
 
 class SkipLog:
     def __init__(self, max_share: float, epoch_length: int, world_size: int) -> None:
-        self._world_size = world_size
+        self._epoch_length, self._world_size = epoch_length, world_size
         self._max_share = arguments.positive_number("max_skipped_share", max_share)
         if self._max_share > 1:
             raise ValueError(f"max_skipped_share must be at most 1, got {max_share}")
@@ -22,6 +22,9 @@ class SkipLog:
         self._total = 0
         self._reasons: dict[str, None] = {}
         self._reached, self._skipped = Position(0, 0), 0
+
+    def emptied(self) -> "SkipLog":
+        return SkipLog(self._max_share, self._epoch_length, self._world_size)
 
     def record(self, step: Step, reasons: dict[int, str]) -> None:
         if step.start.epoch != self._reached.epoch or step.start.offset < self._reached.offset:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dataloader.runtime.arena import Arena, Region
+from dataloader.runtime.heirs import Heirs
 
 # Batches that the user may hold before later ones are copied out of their slots.
 KEPT_BATCHES = 4
@@ -22,9 +23,11 @@ class Slots:
         self._arena = arena
         self._roots: dict[Region, Callable[[], np.ndarray | None]] = {}
         self._lent: set[Region] = set()
+        self._heirs = Heirs(self._kept_memory)
 
     def lease(self, size: int) -> Lease:
         """Never blocks: with no slot free, there is one more."""
+        self._heirs.release_ended()
         free = (r for r, root in self._roots.items() if r.size >= size and root() is None)
         region = next(free, None) or self._arena.allocate(size)
         memory = self._arena.view(region)
@@ -45,3 +48,7 @@ class Slots:
     def kept(self) -> list[Region]:
         """The slots of which the user still has views."""
         return [region for region in self._lent if self._roots[region]() is not None]
+
+    def _kept_memory(self) -> list[np.ndarray]:
+        roots = (self._roots[region]() for region in list(self._lent))
+        return [root for root in roots if root is not None]

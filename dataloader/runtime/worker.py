@@ -18,6 +18,7 @@ from dataloader.runtime.channel import Inbox, Outbox
 from dataloader.runtime.failure import Failure
 from dataloader.runtime.heartbeat import Heartbeat
 from dataloader.runtime.parcel import Parcel
+from dataloader.runtime.settings import Settings
 from dataloader.runtime.workspace import Reply, Task, Workspace
 
 STARTED = 0  # stands for a task's number in the first answer
@@ -28,7 +29,7 @@ class Setup(NamedTuple):
     graph: Parcel
     graph_region: Region
     heartbeat_region: Region
-    argv: list[str]  # for modules that read it as they are imported
+    settings: Settings
 
 
 class Message(NamedTuple):
@@ -81,7 +82,7 @@ def _receive(inbox: Inbox, wait: bool) -> list[Any]:
 
 def _serve(inbox: Inbox, outbox: Outbox, arena: Arena) -> None:
     setup, *queue = _receive(inbox, wait=True)
-    sys.argv[:] = setup.argv
+    setup.settings.adopt()
     heartbeat = Heartbeat(arena.view(setup.heartbeat_region))
     try:
         space = Workspace(

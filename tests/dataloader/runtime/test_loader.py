@@ -1,5 +1,6 @@
 """Epochs, iterators and saved state."""
 
+import copy
 import itertools
 import json
 import pickle
@@ -278,6 +279,15 @@ def test_a_loader_pickles_so_a_transforms_owner_may_hold_it(data, epochs):
         assert exact(pickle.loads(pickle.dumps(loader))) == epochs[0][2:]
 
 
+def test_a_copy_takes_an_epoch_that_was_set_and_counts_for_itself(data, epochs):
+    loader = make(data)
+    take(running := iter(loader), 2)
+    loader.set_epoch(0)
+    assert exact(twin := copy.copy(loader)) == epochs[0]
+    assert (loader.stats()["batches"], twin.stats()["batches"]) == (2, len(epochs[0]))
+    assert exact(running) == epochs[0][2:]
+
+
 def test_a_script_that_multiprocessing_spawned_can_use_its_own_functions(tmp_path):
     (tmp_path / "script.py").write_text(
         "import multiprocessing\n"
@@ -324,12 +334,18 @@ def test_what_cannot_change_cannot_be_assigned(name):
         setattr(SeqDataLoader(CodedStore(), 4), name, 2)
 
 
-def test_workers_have_the_command_line(monkeypatch):
+def test_workers_have_the_command_line_and_torchs_default_dtype(monkeypatch, request):
+    import torch
+
+    def look(window, rng):
+        return {"words": np.array(sys.argv), "ones": torch.ones(1)}
+
     monkeypatch.setattr(sys, "argv", ["train.py", "--scale", "3"])
-    with SeqDataLoader(
-        CodedStore(), 1, num_workers=1, transform=lambda window, rng: {"words": np.array(sys.argv)}
-    ) as loader:
-        assert next(iter(loader)).words[0].tolist() == sys.argv
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    with SeqDataLoader(CodedStore(), 1, num_workers=1, transform=look) as loader:
+        batch = next(iter(loader))
+    assert batch.words[0].tolist() == sys.argv and batch.ones.dtype == np.float64
 
 
 def test_the_callers_autocast_does_not_reach_a_transform():

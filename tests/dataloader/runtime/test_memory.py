@@ -161,3 +161,45 @@ def test_a_forked_child_neither_uses_nor_harms_its_parents_loader():
         print(exact(loader) == before, loader.stats()["worker_restarts"])
     """
     assert run_python(code).split() == ["True", "True", "0"]
+
+
+def test_a_forked_child_keeps_its_batch_while_the_parent_goes_on():
+    code = """
+        import os, weakref
+        from dataloader import SeqDataLoader
+        from tests.support import CodedStore
+
+        loader = SeqDataLoader(CodedStore([60], size=128), 2, num_workers=0)
+        batches, (gate, opener) = iter(loader), os.pipe()
+        batch = next(batches)
+        before, slot = batch.obs.rgb.copy(), weakref.ref(batch.obs.rgb.base)
+        if not os.fork():
+            os.read(gate, 1)
+            print((batch.obs.rgb == before).all(), flush=True)
+            os._exit(0)
+        for batch in batches:
+            pass
+        os.write(opener, b".")
+        os.wait()
+        next(iter(loader))
+        print(slot() is None)
+    """
+    assert run_python(code).split() == ["True", "True"]
+
+
+def test_shared_memory_does_not_take_the_place_of_a_closed_standard_stream():
+    code = """
+        import os
+        from dataloader import SeqDataLoader
+        from tests.support import CodedStore, exact
+
+        def talk(window, rng):
+            print("x" * 5000, flush=True)
+            return window
+
+        expected, output = exact(SeqDataLoader(CodedStore(), 4, num_workers=0)), os.dup(1)
+        os.close(0), os.close(1)
+        found = exact(SeqDataLoader(CodedStore(), 4, num_workers=1, transform=talk))
+        os.write(output, str(found == expected).encode())
+    """
+    assert run_python(code) == "True"
