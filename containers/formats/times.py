@@ -2,7 +2,7 @@
 
 import calendar
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 
 import numpy as np
@@ -12,6 +12,7 @@ _DATE = r"(?:19|20)\d\d[-_]?(?:0[1-9]|1[0-2])[-_]?[0-3]\d"
 _CLOCK = r"[0-2]\d(?:[-_:.][0-5]\d[-_:.][0-6]\d|[0-5]\d[0-6]\d(?=[-_.]\d))"
 # A date with a time of day, or Unix seconds; then a fraction.
 TIME = rf"(?<!\d)(?:{_DATE}[-_T ]{_CLOCK}(?:[-_.]\d{{1,9}})?|[12]\d{{9}}[-_]\d{{1,9}})(?!\d)"
+DECIMAL_TIME = r"(?<!\d)[12]\d{9}\.\d+"
 
 _LONGEST_STEP = 10  # into a new second, as a multiple of the longer ones within a second
 
@@ -22,6 +23,14 @@ def frame_number(text: str) -> Decimal:
         return Decimal(text)
     seconds, tail = _split(text)
     return seconds + Decimal(tail or 0).scaleb(-9)
+
+
+def frame_numbers(texts: Collection[str]) -> dict[str, Decimal]:
+    """Seen together, they tell ROS's `f"{secs}.{nsecs}"` from decimals: it has no leading zeros."""
+    tails = [text[11:] for text in texts if re.fullmatch(DECIMAL_TIME, text)]
+    are_unpadded = len(tails) == len(texts) and max(map(len, tails), default=0) == 9
+    are_unpadded = are_unpadded and not any(tail[0] == "0" and tail[1:] for tail in tails)
+    return {text: frame_number(text.replace(".", "_") if are_unpadded else text) for text in texts}
 
 
 def _split(text: str) -> tuple[int, str]:
@@ -47,10 +56,21 @@ def are_timed(stems: Iterable[str]) -> bool:
 
 def keep_time(numbers: np.ndarray, digits: int) -> bool:
     """Whether these rows are seconds and their fractions, which have that many digits."""
-    changes = np.diff(numbers[np.lexsort(numbers.T[::-1])], axis=0)
-    seconds, tails = changes[changes.any(axis=1)].T
+    seconds, tails = _steps(numbers)
     if not (is_new := seconds > 0).any() or np.median(np.abs(tails)) == 1:
         return False
     steps = seconds + tails / 10**digits
     usual = np.inf if is_new.all() else np.quantile(steps[~is_new], 0.9)
     return bool(np.median(steps[is_new]) <= _LONGEST_STEP * usual)
+
+
+def are_decimal(stamps: Iterable[str]) -> bool:
+    """Not if they are a start and a counter, which unlike tenths ends before the next second."""
+    seconds, tails = _steps(np.array([[*map(float, text.split("."))] for text in stamps]))
+    return bool(seconds.all() or (seconds == 1).any() or np.median(tails[seconds == 0]) != 1)
+
+
+def _steps(numbers: np.ndarray) -> np.ndarray:
+    """From each pair to the next larger one, by column."""
+    changes = np.diff(numbers[np.lexsort(numbers.T[::-1])], axis=0)
+    return changes[changes.any(axis=1)].T

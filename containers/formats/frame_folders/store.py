@@ -169,9 +169,10 @@ def _sequences(root: Path, places: dict[str, paths.Place]) -> list[Files]:
     found = defaultdict[str, Files](lambda: defaultdict(dict))
     chains = {place.key for place in places.values()}
     parents = {"", *(prefix for key in chains for prefix in keys.prefixes(key)[:-1])}
+    numbers = times.frame_numbers({place.frame for place in places.values()})
     for name, (sequence, key, frame) in places.items():
         chain = f"{key}/image".lstrip("/") if key in parents else key  # a leaf holds no keys
-        if (other := found[sequence][chain].setdefault(times.frame_number(frame), name)) != name:
+        if (other := found[sequence][chain].setdefault(numbers[frame], name)) != name:
             raise DataError(
                 f"{other} and {name} in {root} are one frame of one key. Remove one, or tell them "
                 "apart with open_store(layout=...), such as '{sequence}/{frame}.{key}'"

@@ -124,11 +124,13 @@ def _infer_dtype(blocks: list[Block]) -> np.dtype:
 
 
 def _are_large_integers(blocks: list[Block]) -> bool:
-    """Too large for float64, in half of the frames or more: a rare one is a sentinel."""
-    counts: Counter[str] = Counter()
+    """Too large for float64, and no sentinels, which are few values in a minority of frames."""
+    counts, large = Counter[str](), list[np.ndarray]()
     for _, frames, values in blocks:
-        counts[values.dtype.kind] += int(is_coarse(values).reshape(len(frames), -1).any(1).sum())
-    return not counts["f"] and counts["i"] >= sum(len(block.frames) for block in blocks) / 2
+        large.append(values[is_large := is_coarse(values)].astype(np.float64))
+        counts[values.dtype.kind] += int(is_large.reshape(len(frames), -1).any(1).sum())
+    are_common = counts["i"] >= sum(len(block.frames) for block in blocks) / 2
+    return not counts["f"] and (are_common or len(np.unique(np.concatenate(large))) > 2)
 
 
 def _pack_text(values: np.ndarray) -> Arrays:

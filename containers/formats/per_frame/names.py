@@ -15,9 +15,12 @@ _PLACEHOLDER = re.compile(r"%\d*d|\{\w*(?::\w*)?\}")
 
 _USUAL_NAMES = re.compile(r"(?:[0-9]{1,18}_[0-9]{1,18}\.json/)++")
 
-_TIME = re.compile(rf"{times.TIME}|(?<!\d)[12]\d{{9}}\.\d+")
+_TIME = re.compile(f"{times.TIME}|{times.DECIMAL_TIME}")
 _FRAME_WORD = re.compile(r"(?i)(frame|step)[-_]?$")
-_SEQUENCE_HOLE = re.compile(r"\{(sequence|episode)\b")
+_SEQUENCE = "seq|sequence|ep|episode|demo|traj|scene|run"
+_SEQUENCE_WORD = re.compile(rf"(?i)(?<![a-z])({_SEQUENCE})[-_]?$")
+_GROUP_WORD = re.compile(rf"(?i)(?<![a-z])({_SEQUENCE}|cam|camera|view)[-_]?$")
+_SEQUENCE_HOLE = re.compile(rf"\{{({_SEQUENCE})(?![a-z])")
 _SAY_WHICH = (
     "Say which number is which with open_store(name_template=...), such as "
     "'frame{frame}_cam0.json' or 'frame{frame}_episode{sequence}.json'"
@@ -59,17 +62,19 @@ def number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numbe
             f"sequence of one frame. {_SAY_WHICH}"
         )
     for around, name in examples.items():
-        is_frame_first = len(around) > 2 and _FRAME_WORD.search(around[-3])
-        if (
-            is_frame_first
-            and any(map(str.isalpha, around[-2]))
-            and not _FRAME_WORD.search(around[-2])
-        ):
+        if len(around) > 2 and _is_frame_first(*around[-3:-1]):
             raise DataError(
                 f"the last number of names like {name!r} in {folder} seems not to count frames. "
                 f"{_SAY_WHICH}"
             )
     return names, numbers
+
+
+def _is_frame_first(before: str, between: str) -> bool:
+    """By the words before the two numbers."""
+    if _FRAME_WORD.search(before):
+        return any(map(str.isalpha, between)) and not _FRAME_WORD.search(between)
+    return bool(_GROUP_WORD.search(between) and not _SEQUENCE_WORD.search(before))
 
 
 def _in_order_of_time(entries: list[str]) -> list[str]:
@@ -81,11 +86,14 @@ def _in_order_of_time(entries: list[str]) -> list[str]:
         stamps[name] = found[0]
         surroundings.add(name.replace(found[0], "/"))
     spelt = [stamp for stamp in stamps.values() if re.fullmatch(times.TIME, stamp)]
-    if len(surroundings) != 1 or (spelt and not times.are_timed(spelt)):
+    if len(surroundings) != 1:
+        return []
+    if not (times.are_timed(spelt) if spelt else times.are_decimal(stamps.values())):
         return []
     if all(re.search(r"_0+$", stamp) for stamp in stamps.values()):
         return []  # each is the frame 0 of a sequence
-    return sorted(stamps, key=lambda name: times.frame_number(stamps[name]))
+    numbers = times.frame_numbers(stamps.values())
+    return sorted(stamps, key=lambda name: numbers[stamps[name]])
 
 
 def number_by_template(template: str, entries: list[str]) -> tuple[list[str], _Numbers]:

@@ -112,6 +112,7 @@ def test_layouts_are_detected(tmp_path, template, keys, lengths):
         "{time:%Y%m%d_%H%M%S}_{milliseconds}",
         "{whole}_{milliseconds:03d}",
         "{whole}_{nanoseconds}",
+        "{whole}.{nanoseconds}",
         "r-{seconds:.6f}-{counter}",
     ],
 )

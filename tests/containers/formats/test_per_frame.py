@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 
 import cv2
@@ -424,6 +425,12 @@ def test_text_that_names_a_file_in_a_few_frames_gives_a_warning(tmp_path):
         open_store(tmp_path)
 
 
+def test_nanoseconds_that_begin_late_stay_exact(tmp_path):
+    times = [0.0] * 6 + [1714566645200125697 + 33_333_333 * n for n in range(3)]
+    frames = [{"t": time} for time in [float("nan"), *times[1:]]]
+    assert open_store(write_frames(tmp_path, frames)).read(range(1, 9)).t.tolist() == times[1:]
+
+
 def named(folder, names):
     for number, name in enumerate(names):
         (folder / f"{name}.json").write_text(json.dumps({"n": number}))
@@ -438,6 +445,12 @@ def named(folder, names):
         (["1714566645_0", "1714566645_1", "1714566745_0", "1714566745_1"], [2, 2]),
         (["1714566645_0", "1714566745_0"], [1, 1]),
         (["1714566645.25", "1714566645.5", "1714566646.0"], [3]),
+        (["1714566645.8", "1714566645.9", "1714566646.0"], [3]),
+        (["1714566645.900125694", "1714566646.71254", "1714566646.100125611"], [3]),
+        (
+            [f"{start}.{frame}" for start in (1714566645, 1714566745) for frame in range(11)],
+            [11] * 2,
+        ),
         (["2024-03-01_12-00-59", "2024-03-01_12-01-00"], [2]),
         (["scene1_camera_0", "scene1_camera_1", "scene2_camera_0"], [2, 1]),
     ],
@@ -448,11 +461,12 @@ def test_a_time_in_a_name_is_one_number(names, lengths, tmp_path):
     assert store.read(slice(None)).n.tolist() == list(range(len(names)))
 
 
-def test_a_last_number_that_counts_no_frames_needs_a_template(tmp_path):
-    named(tmp_path, [f"step{step}_ep{episode}" for episode in range(2) for step in range(3)])
+@pytest.mark.parametrize("name", ["step{t}_x{sequence}", "{t}_cam{seq}", "img{t}_ep{episode_id}"])
+def test_a_last_number_that_counts_no_frames_needs_a_template(name, tmp_path):
+    named(tmp_path, [re.sub(r"\{\w+}", "%d", name) % (t, s) for s in range(2) for t in range(3)])
     with pytest.raises(DataError, match="seems not to count frames"):
         open_store(tmp_path)
-    store = open_store(tmp_path, name_template="step{step}_ep{sequence}.json")
+    store = open_store(tmp_path, name_template=f"{name}.json")
     assert (store.lengths.tolist(), store.read([1, 3]).n.tolist()) == ([3, 3], [1, 3])
 
 
