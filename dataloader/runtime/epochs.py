@@ -33,7 +33,7 @@ class Epochs:
         """The cursor that moves the saved position, if its iterator still exists."""
         return self._leader() if self._leader else None
 
-    def _upcoming(self) -> Position:
+    def upcoming(self) -> Position:
         return self._next or Position(self.saved.epoch + 1, 0)
 
     @property
@@ -42,13 +42,13 @@ class Epochs:
         return self._next or self.saved
 
     def prepare_next(self) -> Position:
-        self.saved = self._next = self._upcoming()
+        self.saved = self._next = self.upcoming()
         self._leader = None
         return self.saved
 
     def new_cursor(self) -> Cursor:
         self._newest_setting = self._setting
-        return Cursor(self._upcoming() if self._running() else self.prepare_next(), self._setting)
+        return Cursor(self.upcoming() if self._running() else self.prepare_next(), self._setting)
 
     def load(self, position: Position) -> None:
         self.saved = self._next = position

@@ -112,7 +112,13 @@ class Loader:
     @property
     def sampler(self) -> Any:
         """Only for frameworks, such as Lightning, that set the epoch through a loader's sampler."""
-        return SimpleNamespace(set_epoch=self.set_epoch)
+        return SimpleNamespace(set_epoch=self._catch_up)
+
+    def _catch_up(self, epoch: int) -> None:
+        """Never back: a loader that is cycled beside a longer one is ahead of the framework."""
+        with self._lock:
+            if arguments.integer("epoch", epoch, minimum=0) > self._epochs.upcoming().epoch:
+                self._epochs.set_epoch(epoch)
 
     def stats(self) -> dict[str, Any]:
         """Where the time goes. Work done ahead is counted when its batch is due or given up."""

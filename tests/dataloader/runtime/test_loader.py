@@ -300,6 +300,13 @@ def test_a_script_that_multiprocessing_spawned_can_use_its_own_functions(tmp_pat
     assert run_script(tmp_path / "script.py") == "[0, 2, 4]\n"
 
 
+def test_a_framework_moves_the_epoch_forward_but_never_back(data, epochs):
+    loader = make(data)
+    for epoch, expected in [(2, 2), (1, 3)]:
+        loader.sampler.set_epoch(epoch)
+        assert exact(loader) == epochs[expected]
+
+
 def test_set_epoch_always_decides_the_next_iterator(data, epochs):
     loader, made = make(data), []
     for _ in range(2):
