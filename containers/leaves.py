@@ -118,7 +118,7 @@ def join(verb: str, parts: Sequence[Any], axis: int, chain: str) -> Any:
         if (
             not is_tensor(joined)
             and joined.dtype.kind == "U"
-            and any(np.asarray(part).dtype.kind != "U" and np.size(part) for part in parts)
+            and any(np.asarray(part).dtype.kind not in "US" and np.size(part) for part in parts)
         ):
             raise ValueError("numbers would become text")
         return joined

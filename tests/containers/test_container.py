@@ -201,6 +201,7 @@ def test_setdefault_gives_what_is_stored():
 def test_what_would_change_values_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"'a'.*numbers would become text"):
         Container.concat([{"a": [1]}, {"a": ["b"]}])
+    assert Container.concat([{"a": [b"a"]}, {"a": ["b"]}]).a.tolist() == ["a", "b"]
     with pytest.raises(ValueError, match="'a' has an integer beyond int64"):
         Container(a=np.uint64([2**63])).to_json(tmp_path / "a.json")
     with pytest.raises(ValueError, match="key 'a'"):

@@ -1,5 +1,6 @@
 """A loader that behaves as Ivy Builder's does, made of our Dataset."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pydantic
 
-from containers import Container
+from containers import Container, keys
 from containers.codecs import json_text
 from containers.schema import byte_size, field_of
 from dataloader import Dataset, Loader
@@ -62,14 +63,22 @@ class IvyLoaderSpec(Selection):
         rules += [(self.uint8_strs, "image")]
         rules += [(words, partial(_of_image, fn)) for words, fn in self._paired("custom_img")]
         decoders, functions = dict[str, Any](), dict[str, Any]()
-        for key in _keys_of_text(self._folder):
+        for key, text in _first_texts(self._folder).items():
             if found := [each for words, each in rules if any(w in key for w in words or ())]:
-                decoders |= {key: found[0]} if found[0] else {}
+                is_file = Path(text).suffix or os.path.isfile(self._folder / text)
+                is_decoded = found[0] and is_file and not self._has_own_decoder(key, text)
+                decoders |= {key: found[0]} if is_decoded else {}
             elif found := [
                 fn for words, fn in self._paired("custom") if any(w in key for w in words)
             ]:
                 functions[key] = found[0]
         return decoders, functions
+
+    def _has_own_decoder(self, key: str, name: str) -> bool:
+        own = self.dataset_spec.options.get("decoders") or ()
+        return any(
+            each.lower() == Path(name).suffix.lower() or keys.matching(each, [key]) for each in own
+        )
 
     def _paired(self, prefix: str) -> list[tuple[list[str], Any]]:
         lists = [words for words in getattr(self, f"{prefix}_strs") or () if words]
@@ -101,7 +110,8 @@ class IvyLoaderSpec(Selection):
                 f"starting_idx={start} with num_sequences={self.num_sequences} does not lie "
                 f"within the {count} sequences"
             )
-        if (start or self.skip) and getattr(store, "numbers", [count - 1])[-1] != count - 1:
+        names_sequences = start or any(sequence is not None for sequence, _ in self.skip or ())
+        if names_sequences and getattr(store, "numbers", [count - 1])[-1] != count - 1:
             warnings.warn(
                 "starting_idx and containers_to_skip count the sequences from 0, but the files "
                 "are numbered otherwise",
@@ -113,17 +123,18 @@ class IvyLoaderSpec(Selection):
         return {"shuffle": False, "shuffle_buffer_size": 0, "single_pass": True}
 
 
-def _keys_of_text(folder: Path) -> list[str]:
-    """By the first container that can be read."""
+def _first_texts(folder: Path) -> dict[str, str]:
+    """Of each key that has text in the first container that can be read."""
     for path in sorted(folder.glob("[!.]*[0-9].json"), key=str):
         with suppress(ValueError, FileNotFoundError):
             leaves = json_text.decode_leaves(json_text.read(path))
-            return [key for key, value in leaves.items() if _is_text(value)]
-    return []
+            firsts = {key: _first(value) for key, value in leaves.items()}
+            return {key: value for key, value in firsts.items() if isinstance(value, str)}
+    return {}
 
 
-def _is_text(value: Any) -> bool:
-    return _is_text(value[0]) if isinstance(value, list) and value else isinstance(value, str)
+def _first(value: Any) -> Any:
+    return _first(value[0]) if isinstance(value, list) and value else value
 
 
 def _of_image(function: Callable[..., Any], data: bytes) -> Any:

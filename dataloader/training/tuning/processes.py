@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cloudpickle
 
 from containers import machine
+from dataloader.runtime.settings import Settings
 from dataloader.training.termination import exiting_on_sigterm
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"
@@ -19,7 +20,8 @@ _BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve;
 
 def run_in_processes(work: Callable[[], None], count: int, replace: Callable[[], bool]) -> None:
     """Each gets its share of cores, memory and GPUs. `replace` is asked after a crash."""
-    message, running, is_over = cloudpickle.dumps(work), [], False
+    message = pickle.dumps(Settings.current()) + cloudpickle.dumps(work)
+    running, is_over = [], False
 
     def keep_one_running(number: int) -> None:
         share = {"LOCAL_RANK": number, "LOCAL_WORLD_SIZE": count}
@@ -50,6 +52,7 @@ def _serve() -> None:
         os.kill(os.getpid(), signal.SIGTERM)  # on which a trainer saves
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    pickle.load(sys.stdin.buffer).adopt()
     work = pickle.load(sys.stdin.buffer)
     threading.Thread(target=wait_for_the_parents_end, daemon=True).start()
     with exiting_on_sigterm():

@@ -169,6 +169,15 @@ def test_the_lists_of_substrings_reach_lists_of_files_past_a_damaged_container(t
     assert ours.get_next_batch().views[0, 0].tolist() == [[7, 7]]
 
 
+@pytest.mark.parametrize("pattern", ["*gb", ".png"])
+def test_the_lists_of_substrings_yield_to_a_decoder_and_spare_plain_text(pattern, tmp_path):
+    write_frames(tmp_path, [{"rgb": "a.png", "names_of_rgbs": ["left"]}] * 3)
+    Image.new("L", (2, 2), 7).save(tmp_path / "a.png")
+    dataset = {"options": {"decoders": {pattern: lambda data: np.array(3)}}}
+    batch = loader(tmp_path, dataset, uint8_strs=["rgb"]).get_next_batch()
+    assert batch.rgb[0, 0] == 3 and batch.names_of_rgbs[0, 0].tolist() == ["left"]
+
+
 def test_choices_that_would_miss_their_mark_are_named(data, tmp_path):
     with pytest.raises(ValueError, match="starting_idx=5 with num_sequences=-1"):
         loader(data, starting_idx=5, single_pass=True)
