@@ -48,11 +48,11 @@ def prepare(workload: Workload, photos: list[Path], lerobot: str, is_tiny: bool)
     def pack(root: Path) -> None:
         run_module(sys.executable, "dataloader.cli", "pack", files, root, "--codec", "fast")
 
-    files = _once(f"{kind}-{name}", write)
-    return Roots(_once(f"packed-{name}", pack) if kind == "png" else files, files)
+    files = once(f"{kind}-{name}", write)
+    return Roots(once(f"packed-{name}", pack) if kind == "png" else files, files)
 
 
-def _once(name: str, write: Callable[[Path], None]) -> Path:
+def once(name: str, write: Callable[[Path], None]) -> Path:
     root = cache_folder().resolve() / "benchmarks" / name
     if not (mark := root.with_suffix(".complete")).exists():
         print(f"Writing {root}", file=sys.stderr)

@@ -90,7 +90,7 @@ def is_consecutive(rows: np.ndarray) -> bool:
     """Whether there are rows, and each follows the one before."""
     count = len(rows)
     return count == 1 or bool(
-        count and rows[-1] - rows[0] == count - 1 and (rows[1:] > rows[:-1]).all()
+        count and rows[-1] - rows[0] == count - 1 and (count == 2 or (rows[1:] > rows[:-1]).all())
     )
 
 

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks import __main__ as command
-from benchmarks import compare, data, report, turn
+from benchmarks import compare, data, formats, report, turn
 from benchmarks.check import WrongData, check, shows
 from benchmarks.clips import Clips
 from benchmarks.contenders import step
@@ -148,6 +148,16 @@ def test_a_video_frame_may_be_rounded_otherwise_but_not_be_its_neighbour(tmp_pat
 def test_the_scale_benchmarks_run():
     lines = run_script("-m", "benchmarks.scale", "--smoke").splitlines()
     assert [line.split(":")[0] for line in lines] == ["start", "resume", "reopen", "packed", "soak"]
+
+
+def test_the_formats_benchmark_runs_and_finds_wrong_data(monkeypatch):
+    lines = (
+        CliRunner().invoke(formats.main, ["--smoke"], catch_exceptions=False).stdout.splitlines()
+    )
+    assert [line.split(":")[0] for line in lines] == list(formats.LAYOUTS)
+    monkeypatch.setattr(formats.Windows, "__getitem__", lambda *_: {"obs/front": 0})
+    with pytest.raises(WrongData):
+        formats.check(formats.prepare(layout := formats.LAYOUTS["aloha"].tiny(), []), layout)
 
 
 def test_the_codec_benchmark_runs():

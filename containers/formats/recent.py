@@ -68,6 +68,10 @@ class Memory:
     def __reduce__(self) -> tuple[Any, ...]:
         return Memory, ()
 
+    def clear(self) -> None:
+        for recent in (_FILES, _CHUNKS):
+            recent.forget(self._owner)
+
     def using(self, name: Hashable, open_it: Callable[[], T], use: Callable[[T], Any]) -> Any:
         """No other thread has the file meanwhile, and after an error it is opened anew."""
         file = _FILES.take((self._owner, name))

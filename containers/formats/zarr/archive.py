@@ -11,10 +11,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from containers.errors import DataError, import_extra
+from containers.files import read_bytes
 from containers.formats import paths
 from containers.formats.recent import Memory
-from containers.formats.zarr import shards
+from containers.formats.zarr import direct, shards
 
 ENDS = "meta/episode_ends"
 
@@ -110,12 +113,28 @@ class Archive:
             return shards.lost_chunks(self.path / name, () if self._is_zip else files, described)
 
     def check_blosc(self, name: str, chunks: list[str]) -> None:
-        """Blosc trusts its header, and would decode whatever lies behind a truncated chunk."""
         for chunk in () if self._is_zip else chunks:  # a zip has checksums
             with suppress(FileNotFoundError), open(self.path / name / chunk, "rb", 0) as file:
-                header = file.read(16)
-                if os.fstat(file.fileno()).st_size < max(int.from_bytes(header[12:], "little"), 16):
+                if os.fstat(file.fileno()).st_size < direct.blosc_size(file.read(16)):
                     raise DataError(f"{file.name} is truncated")
+
+    def decode(self, name: str, way: direct.Direct, number: int) -> np.ndarray | None:
+        """A chunk of that array, unless it is absent."""
+        _zarr()
+        file = f"{self._prefix}{name}/{way.template.format(number)}"
+
+        def unzip(archive: zipfile.ZipFile) -> bytes | None:
+            with suppress(KeyError):
+                return archive.read(file)
+            return None
+
+        with self._naming(name):
+            if self._is_zip:
+                data = self.memory.using("zip", lambda: zipfile.ZipFile(self.path), unzip)
+                return None if data is None else way.decode(data)
+            with suppress(FileNotFoundError):
+                return way.decode(read_bytes(f"{self.path}/{file}"))
+            return None
 
     def use(self, name: str, fn: Callable[[Any], Any]) -> Any:
         """`fn` of the array of that name."""

@@ -9,6 +9,7 @@ import numpy as np
 from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.tracks import Findings, Track, TrackStore, read_chunked
+from containers.formats.zarr import direct
 from containers.formats.zarr.archive import ENDS, Archive, Listing
 from containers.schema import Field
 from containers.store import REMEDY
@@ -23,6 +24,10 @@ class _Array:
         self.shape, self.dtype, self.chunks, self._per_file = archive.use(
             name, lambda a: (a.shape, a.dtype, a.chunks, getattr(a, "shards", None) or a.chunks)
         )
+        self._way: direct.Direct | None = None
+        if len(listing.templates) == len(listing.metadata) == 1:
+            [template] = listing.templates
+            self._way = archive.use(name, lambda a: direct.way_for(a, described, template))
         [*_, last] = described.get("codecs") or [described.get("compressor") or {}]
         codec = last.get("id") or last.get("name")
         self._blosc_files = sorted(listing.templates) if codec == "blosc" else []
@@ -30,7 +35,9 @@ class _Array:
         self._lost = archive.lost_in_shards(name, listing, described) if is_sharded else set()
 
     def chunk(self, first: int) -> np.ndarray:
-        step = self.chunks[0]
+        step, way = self.chunks[0], self._way
+        if way and (found := self.archive.decode(self.name, way, first // step)) is not None:
+            return found[: self.shape[0] - first]
 
         def read(array: Any) -> np.ndarray:
             if array.fill_value is not None or hasattr(array, "metadata"):

@@ -169,6 +169,64 @@ def test_a_chunk_is_decompressed_once(tmp_path, monkeypatch):
     assert sorted(each.start for each in reads) == [0, 8, 16]
 
 
+def twelve_bits(file, values):
+    kind = h5py.h5t.STD_U16LE.copy()
+    kind.set_precision(12)
+    kind.set_offset(4)
+    h5py.h5d.create(file.id, b"x", kind, h5py.h5s.create_simple(values.shape))
+    return file["x"]
+
+
+def made(**options):
+    return lambda file, values: file.create_dataset("x", values.shape, **{"dtype": "u2"} | options)
+
+
+@pytest.mark.parametrize(
+    ("make", "user_block", "is_plain"),
+    [
+        (made(), 0, True),
+        (made(dtype="f2"), 0, True),
+        (made(chunks=(1, 40, 30)), 0, True),
+        (made(chunks=(4, 40, 30), maxshape=(None, 40, 30)), 0, True),
+        (made(chunks=(1, 40, 20)), 0, False),
+        (made(chunks=(1, 40, 30), shuffle=True), 0, False),
+        (made(chunks=(1, 40, 30)), 512, False),
+        (made(dtype=">u2"), 0, False),
+        (twelve_bits, 0, False),
+    ],
+)
+def test_rows_are_read_past_the_library_only_as_they_lie(
+    make, user_block, is_plain, tmp_path, monkeypatch
+):
+    values = np.random.default_rng(0).integers(0, 2000, (39, 40, 30))
+    with h5py.File(tmp_path / "a.h5", "w", userblock_size=user_block) as file:
+        dataset = make(file, values)
+        is_plain &= not dataset.chunks or hasattr(dataset.id, "chunk_iter")
+        for row in np.random.default_rng(1).permutation(39):  # which scatters the chunks
+            dataset[row] = values[row]
+    store, reads, read = opened(tmp_path), [], h5py.Dataset.__getitem__
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda *a: reads.append(1) or read(*a))
+    for frames in ([*range(2, 39)], [38, 0, 7, 7], [5, 3], [9]):
+        assert (store.read(frames).x == values[frames]).all()
+    out = np.zeros((2, 40, 60), store.schema["x"].dtype)[..., ::2]
+    assert (store.read([3, 4], out={"x": out}).x == values[3:5]).all()
+    assert bool(reads) != is_plain
+
+
+def test_rows_that_have_moved_in_their_file_are_found_again(tmp_path):
+    values = np.arange(3000).reshape(3, 1000)
+    for name, padding, count in [("a.h5", 1, 3), ("moved", 900, 3), ("short", 1, 2)]:
+        with h5py.File(tmp_path / name, "w") as file:
+            file["before"], file["action"] = np.ones((count, padding)), values[:count]
+    store = opened(tmp_path / "a.h5")
+    assert (store.read([2], "action").action == values[2]).all()
+    shutil.copyfile(tmp_path / "moved", tmp_path / "a.h5")
+    assert all((store.read([n], "action").action == values[n]).all() for n in range(3))
+    shutil.copyfile(tmp_path / "short", tmp_path / "a.h5")
+    with pytest.raises(DataError, match="has changed"):
+        store.read([2], "action")
+
+
 def test_aloha_has_a_file_for_each_episode(tmp_path):
     expected = aloha(tmp_path)
     assert_holds(opened(tmp_path), (3, 5), expected)

@@ -138,6 +138,57 @@ def test_a_chunk_is_decoded_once(root, monkeypatch):
     assert len(decoded) == len(list(root.glob("data/img/[0-9]*"))) == 6
 
 
+def in_format_3(root, values, **options):
+    group = zarr.open_group(root, mode="w")
+    group.create_array("meta/episode_ends", data=np.array([len(values)]))
+    group.create_array("data/x", data=values, chunks=(3, 4, 5), **options)
+
+
+def in_format_2(root, values, dtype="<u2", **options):
+    put(root, "meta/episode_ends", np.array([len(values)]), (1,))
+    put(root, "data/x", values.astype(dtype), (3, 4, 5), **options)
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "is_direct"),
+    [
+        (in_format_2, {}, True),
+        (in_format_2, {"dtype": ">u2", "compressor": numcodecs.Zlib()}, True),
+        (in_format_2, {"dimension_separator": "/"}, True),
+        (in_format_2, {"order": "F"}, False),
+        (in_format_2, {"filters": [numcodecs.Delta("u2")]}, False),
+        (in_format_3, {}, True),
+        (in_format_3, {"compressors": {"name": "gzip", "configuration": {"level": 1}}}, True),
+        (in_format_3, {"serializer": {"name": "bytes", "configuration": {"endian": "big"}}}, True),
+        (in_format_3, {"compressors": {"name": "crc32c"}}, False),
+        (
+            in_format_3,
+            {"filters": {"name": "transpose", "configuration": {"order": (0, 2, 1)}}},
+            False,
+        ),
+    ],
+)
+def test_only_simple_chunks_are_decoded_without_zarr(root, make, options, is_direct, monkeypatch):
+    if make is in_format_3 and not IS_ZARR_3:
+        pytest.skip("zarr 2 does not have format 3")
+    make(root, values := np.arange(200, dtype=np.uint16).reshape(10, 4, 5) * 301, **options)
+    stores, uses, use = [opened(root), opened(zipped(root))], [], archive.Archive.use
+    monkeypatch.setattr(archive.Archive, "use", lambda *a: uses.append(1) or use(*a))
+    assert all((store.read([9, 0, 4, 5]).x == values[[9, 0, 4, 5]]).all() for store in stores)
+    assert bool(uses) != is_direct
+
+
+def test_a_whole_chunk_may_be_absent_but_not_of_another_size(root):
+    in_format_2(root, np.ones((9, 4, 5)), fill_value=7)
+    (root / "data/x/0.0.0").unlink()
+    (root / "data/x/1.0.0").write_bytes(numcodecs.Blosc().encode(bytes(100)))
+    for path in (root, zipped(root)):
+        store = opened(path, "lacks chunks")
+        assert store.read([0, 8]).x[:, 0, 0].tolist() == [7, 1]
+        with pytest.raises(DataError, match="100 bytes, where 120 are expected, in chunk 1"):
+            store.read([3])
+
+
 @pytest.mark.parametrize("fill", [0, None])
 def test_absent_chunks_read_as_zeros_with_a_warning(root, fill):
     expected = buffer(root)

@@ -1,0 +1,60 @@
+"""Chunks of whole rows with one common codec, decoded without zarr.
+
+zarr 3 takes about half a millisecond for each read, many times what a picture's chunk costs.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from containers.errors import import_extra
+
+_COMPRESSORS = ("blosc", "gzip", "zstd")  # those that format 3 shares with numcodecs
+
+
+@dataclass(frozen=True)
+class Direct:
+    template: str  # of the chunks' names
+    compressor: dict[str, Any] | None
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @cached_property
+    def _codec(self) -> Any:
+        return import_extra("numcodecs", "zarr", "this data set").get_codec(self.compressor)
+
+    def decode(self, data: bytes) -> np.ndarray:
+        if self.compressor:
+            if self.compressor["id"] == "blosc" and len(data) < blosc_size(data):
+                raise ValueError("it is truncated")
+            data = self._codec.decode(data)
+        found = np.frombuffer(data, np.uint8)
+        if len(found) != (size := math.prod(self.shape) * self.dtype.itemsize):
+            raise ValueError(f"it holds {len(found):,} bytes, where {size:,} are expected")
+        return found.view(self.dtype).reshape(self.shape)
+
+
+def blosc_size(header: bytes) -> int:
+    """Blosc trusts this, and would decode whatever lies behind a truncated chunk."""
+    return max(int.from_bytes(header[12:16], "little"), 16)
+
+
+def way_for(array: Any, described: dict[str, Any], template: str) -> Direct | None:
+    """For a zarr array, its metadata and the names of its chunks."""
+    if array.chunks[1:] != array.shape[1:] or array.dtype.kind not in "biuf":
+        return None
+    if described["zarr_format"] == 2:
+        if described.get("filters") or described["order"] != "C":
+            return None
+        compressor, dtype = described["compressor"], np.dtype(described["dtype"])
+    else:
+        layout, *others = described["codecs"]
+        names = [codec["name"] for codec in others]
+        if layout["name"] != "bytes" or names[1:] or not set(names) <= {*_COMPRESSORS}:
+            return None
+        compressor = {"id": names[0]} if names else None
+        dtype = array.dtype.newbyteorder(layout.get("configuration", {}).get("endian") or "little")
+    return Direct(template, compressor, array.chunks, dtype)
