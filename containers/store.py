@@ -13,11 +13,14 @@ from containers.schema import (
     Arrays,
     Field,
     allocate,
+    byte_size,
     field_of,
     finish_text,
     is_consecutive,
     is_numeric,
 )
+
+_BYTES_AT_ONCE = 8 << 20
 
 REMEDY = "Repair the file, or leave out its frame with skip= or its key with exclude="
 
@@ -112,10 +115,13 @@ class FormatStore(Store):
         known = [mask for mask in masks if mask in self.schema or mask in self.partial]
         return list(dict.fromkeys([*chosen, *known]))
 
-    def picture(self, frame: int, key: str) -> np.ndarray:
-        """One value, which in some formats may have another height and width than the schema's."""
-        self.read_into(np.array([frame]), out := allocate({key: self.schema[key]}, 1))
-        return out[key][0]
+    def pictures(self, frames: np.ndarray, key: str) -> Iterator[np.ndarray]:
+        """A few at a time. In some formats they may have other sides than the schema's."""
+        field = self.schema[key]
+        step = min(_BYTES_AT_ONCE // (byte_size(field) + 1) + 1, self.frames_per_read)
+        for part in (frames[at : at + step] for at in range(0, len(frames), step)):
+            self.read_into(part, out := allocate({key: field}, len(part)))
+            yield from out[key]
 
     def lacks(self) -> list[str]:
         """What the data set should have, and does not."""
@@ -132,6 +138,10 @@ class FormatStore(Store):
     def image_file(self, frame: int, key: str) -> bytes | None:
         """The stored bytes, if `image.decode` of them is all that reading does."""
         return None
+
+    def image_files(self, frames: np.ndarray, key: str) -> list[bytes | None]:
+        """For stores that fetch several faster than one after the other."""
+        return [self.image_file(frame, key) for frame in frames.tolist()]
 
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         """Frames whose `keys` are known to be unreadable without trying."""

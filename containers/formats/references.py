@@ -13,6 +13,7 @@ from containers.errors import DataError, MissingFileError, add_context, is_from_
 from containers.files import in_bursts, read_bytes
 from containers.formats import plugins
 from containers.imaging import kinds
+from containers.imaging.copying import reversed_colours
 from containers.schema import Arrays, Field
 from containers.store import REMEDY
 
@@ -135,7 +136,7 @@ class References:
         if self.repeat_grey and is_picture and pixels.ndim == 2:
             pixels = np.repeat(pixels[..., None], 3, axis=2)
         if self.bgr and pixels.ndim == 3 and pixels.shape[2] >= 3:
-            pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
+            pixels = reversed_colours(pixels)
         return pixels.astype(np.float32) / 255 if self.float_images and is_picture else pixels
 
 

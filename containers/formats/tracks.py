@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -173,12 +174,14 @@ class TrackStore(RowStore):
         )
         return None if is_absent else (int(sequence[0]), int(place[0]))
 
-    def picture(self, frame: int, key: str) -> np.ndarray:
-        track, place = self._tracks[key], self._locate(frame, key)
-        if not (isinstance(track, PictureTrack) and place):
-            return super().picture(frame, key)
-        track.check(found := track.decode(*place, None), *place, any_size=True)
-        return found
+    def pictures(self, frames: np.ndarray, key: str) -> Iterator[np.ndarray]:
+        if not isinstance(track := self._tracks[key], PictureTrack):
+            yield from super().pictures(frames, key)
+            return
+        for frame in frames.tolist():
+            if place := self._locate(frame, key):
+                track.check(found := track.decode(*place, None), *place, any_size=True)
+            yield found if place else np.zeros(track.field.shape, track.field.dtype)
 
     def image_file(self, frame: int, key: str) -> bytes | None:
         return self._tracks[key].image_file(*place) if (place := self._locate(frame, key)) else None
@@ -218,7 +221,12 @@ def read_chunked(
     chunk: Callable[[int], np.ndarray],
 ) -> None:
     """Copy sorted frames from `chunk(first)`: `step` frames, from a multiple of `step` on."""
-    numbers, places = np.divmod(frames, step)
-    starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
-    for start, end in zip(starts, [*starts[1:], None], strict=True):
-        copy_rows(chunk(int(numbers[start]) * step), places[start:end], out, rows[start:end])
+    start = 0
+    while start < len(frames):
+        first = int(frames[start]) // step * step
+        end = bisect_left(frames, first + step, start)
+        if end == start + 1:
+            out[rows[start]] = chunk(first)[frames[start] - first]
+        else:
+            copy_rows(chunk(first), frames[start:end] - first, out, rows[start:end])
+        start = end

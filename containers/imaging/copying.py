@@ -28,6 +28,17 @@ def copy_into(source: np.ndarray, out: np.ndarray) -> None:
             out[..., channel] = source[..., channel]
 
 
+def reversed_colours(pictures: np.ndarray) -> np.ndarray:
+    """A copy with red and blue swapped. Alpha stays as it is."""
+    out = np.empty(pictures.shape, pictures.dtype)
+    if pictures.shape[-1] == 3:
+        copy_into(pictures[..., ::-1], out)
+    else:
+        out[...] = pictures
+        out[..., 0], out[..., 2] = pictures[..., 2], pictures[..., 0]
+    return out
+
+
 def _mirror(source: np.ndarray, out: np.ndarray) -> None:
     import cv2
 

@@ -51,9 +51,8 @@ class Checker:
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 self._store.read_into(np.array(run), out := allocate(self._fields, len(run)))
-        except ConnectionError:
-            raise
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            _raise_if_cut_off(error)
             return False
         return not (caught or any(map(_count_nan, out.values())))
 
@@ -74,9 +73,8 @@ class Checker:
     def _problems(self, frame: int, out: Arrays) -> Iterator[tuple[str, str]]:
         try:
             self._store.read_into(np.array([frame]), out)
-        except ConnectionError:  # an outage says nothing of the data
-            raise
         except (OSError, ValueError) as error:
+            _raise_if_cut_off(error)
             if len(out) == 1:
                 yield _kind(error), str(error)
             else:  # key by key, since one fault would hide the others
@@ -87,6 +85,13 @@ class Checker:
             if count := _count_nan(array):
                 where = self._store.file_of(frame) or f"frame {frame}"
                 yield "nan", f"{where}: {count} of {array.size} values of {key!r} are NaN"
+
+
+def _raise_if_cut_off(error: Exception) -> None:
+    """A server's outage or refusal says nothing of the data. A local refusal has a number."""
+    is_refused = isinstance(error, PermissionError) and error.errno is None
+    if is_refused or isinstance(error, ConnectionError):
+        raise error
 
 
 def _count_nan(array: np.ndarray) -> int:

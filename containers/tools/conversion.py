@@ -13,7 +13,7 @@ from containers.errors import DataError
 from containers.formats import manifest
 from containers.formats.manifest import Manifest
 from containers.formats.stored_keys import StoredKey
-from containers.schema import allocate, byte_size, is_numeric
+from containers.schema import Field, allocate, byte_size, is_numeric
 from containers.store import FormatStore
 
 _PIECE_BYTES, _PIECE_FRAMES, _SAMPLES = 16 << 20, 1024, 8
@@ -31,7 +31,8 @@ def read(store: FormatStore, frames: range, as_files: Collection[str]) -> Values
     """Files that are kept as they are get decoded too, so that no damage is carried over."""
     values: Values = {}
     for key in as_files:
-        files = [_sound_file(store, frame, key) for frame in frames]
+        stored = store.image_files(np.array(frames), key)
+        files = [data if data and _is_sound(data, store.schema[key]) else None for data in stored]
         if any(files):
             values[key] = [
                 data or _read(store, [frame], [key])[key][0]
@@ -46,14 +47,12 @@ def _read(store: FormatStore, frames: Collection[int], keys: Collection[str]) ->
     return {key: [array[row, ...] for row in range(len(frames))] for key, array in arrays.items()}
 
 
-def _sound_file(store: FormatStore, frame: int, key: str) -> bytes | None:
-    if (data := store.image_file(frame, key)) is None:
-        return None
+def _is_sound(data: bytes, field: Field) -> bool:
     try:
-        image.decode_into(data, np.empty(store.schema[key].shape, store.schema[key].dtype))
+        image.decode_into(data, np.empty(field.shape, field.dtype))
     except Exception:  # the store's own read then names the file and the cause
-        return None
-    return data
+        return False
+    return True
 
 
 def sample(store: FormatStore) -> list[range]:

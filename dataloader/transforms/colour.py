@@ -9,7 +9,7 @@ import numpy as np
 
 from containers import arguments, leaves
 from containers.imaging import kinds
-from containers.imaging.copying import copy_into
+from containers.imaging.copying import reversed_colours
 from containers.keys import Patterns
 from dataloader.transforms.base import PictureTransform, RandomTransform
 from dataloader.transforms.scene import Scene
@@ -118,10 +118,8 @@ class ReverseChannels(PictureTransform):
 
 
 def _reversed(stack: Any, channels: int) -> Any:
-    if leaves.is_tensor(stack) or channels != 3:
-        return stack[..., [2, 1, 0, 3][:channels]]
-    copy_into(stack[..., ::-1], out := np.empty(stack.shape, stack.dtype))
-    return out
+    is_tensor = leaves.is_tensor(stack)
+    return stack[..., [2, 1, 0, 3][:channels]] if is_tensor else reversed_colours(stack)
 
 
 class ChannelsFirst(PictureTransform):

@@ -203,10 +203,16 @@ class PackedStore(RowStore):
         return int(sizes.sum()) // sum(need.frames for need in needs)
 
     def image_file(self, frame: int, key: str) -> bytes | None:
-        if self._manifest.keys[key].codec not in ("original", "png", "jpeg"):
-            return None
-        [record] = self._records(self._needs(key, np.array([frame]), np.zeros(1, int)))
-        return None if record[:1] == fast.SIGNATURE else bytes(record)
+        return self.image_files(np.array([frame]), key)[0]
+
+    def image_files(self, frames: np.ndarray, key: str) -> list[bytes | None]:
+        files: list[bytes | None] = [None] * len(frames)
+        if self._manifest.keys[key].codec in ("original", "png", "jpeg"):
+            needs = self._needs(key, frames, np.arange(len(frames)))
+            for need, record in zip(needs, self._records(needs), strict=True):
+                for row in () if record[:1] == fast.SIGNATURE else need.rows:
+                    files[row] = bytes(record)
+        return files
 
     def __repr__(self) -> str:
         return f"packed data at {self._files.place}"

@@ -65,10 +65,15 @@ class View(RowStore):
             return None
         return self._store.image_file(self._frames(frame), self._key(key))
 
-    def picture(self, frame: int, key: str) -> np.ndarray:
+    def image_files(self, frames: np.ndarray, key: str) -> list[bytes | None]:
         if key in self._changed:
-            return super().picture(frame, key)
-        return self._store.picture(self._frames(frame), self._key(key))
+            return [None] * len(frames)
+        return self._store.image_files(self._frames(frames), self._key(key))
+
+    def pictures(self, frames: np.ndarray, key: str) -> Iterator[np.ndarray]:
+        if key in self._changed:
+            return super().pictures(frames, key)
+        return self._store.pictures(self._frames(frames), self._key(key))
 
     def file_of(self, frame: int) -> str | None:
         return self._store.file_of(self._frames(frame))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from containers.formats.views.base import View
 from containers.imaging import geometry, kinds
 from containers.schema import Arrays, Field
 from containers.store import FormatStore
+
+_FILES_AT_ONCE = 32
 
 
 class Resized(View):
@@ -40,24 +43,34 @@ class Resized(View):
                 stored = self._stored(frames, key)
                 target[rows] = self.scaled_intrinsics[key].apply(stored, axes=1)
                 continue
-            for at in np.argsort(frames):  # one at a time, since the originals may be huge
-                picture = self._original(int(frames[at]), key)
+            order = np.argsort(frames)
+            if self._approximate and key in self._blended and key not in self._described:
+                order = order[~self._reduce(key, frames[order], target, rows[order])]
+            for at, picture in zip(order, self._store.pictures(frames[order], key), strict=True):
+                self._check_size(picture, int(frames[at]), key)
                 geometry.resize(picture, target[rows[at]], key in self._blended)
 
-    def _original(self, frame: int, key: str) -> np.ndarray:
-        field = self._store.schema[key]
-        if self._approximate and key in self._blended and key not in self._described:
-            with suppress(ValueError):  # the exact way then names the file and the cause
-                data = self._store.image_file(frame, key) or b""
-                if (small := image.decode_reduced(data, *self._sizes[key], field)) is not None:
-                    return small
-        picture = self._store.picture(frame, key)
-        if key in self._described and picture.shape != field.shape:
+    def _reduce(
+        self, key: str, frames: np.ndarray, out: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
+        """Which were decoded at a smaller size. The exact way names a damaged one."""
+        is_done, field = np.zeros(len(frames), bool), self._store.schema[key]
+        starts = range(0, len(frames), _FILES_AT_ONCE)
+        parts = (self._store.image_files(frames[at : at + _FILES_AT_ONCE], key) for at in starts)
+        for at, data in enumerate(chain.from_iterable(parts)):
+            with suppress(ValueError):
+                small = image.decode_reduced(data or b"", *self._sizes[key], field)
+                if small is not None:
+                    geometry.resize(small, out[rows[at]], blends=True)
+                    is_done[at] = True
+        return is_done
+
+    def _check_size(self, picture: np.ndarray, frame: int, key: str) -> None:
+        if key in self._described and picture.shape != (shape := self._store.schema[key].shape):
             raise DataError(
                 f"{key!r} is {list(picture.shape)} in {self._store.file_of(frame)}, but "
-                f"{list(field.shape)} elsewhere, so its intrinsics cannot be scaled. Leave them out"
+                f"{list(shape)} elsewhere, so its intrinsics cannot be scaled. Leave them out"
             )
-        return picture
 
 
 def _by_key(fields: Mapping[str, Field], sizes: Any) -> dict[str, geometry.Size]:

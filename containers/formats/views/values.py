@@ -8,6 +8,7 @@ from containers import arguments, keys
 from containers.errors import DataError
 from containers.formats.views.base import View
 from containers.imaging import kinds
+from containers.imaging.copying import reversed_colours
 from containers.schema import TEXT, Arrays, Field, cast
 from containers.store import FormatStore
 
@@ -49,4 +50,4 @@ class Reordered(View):
         for key, target in out.items():
             target = np.moveaxis(target, 1, -1) if key in self._planar else target
             for row in rows:
-                target[row, ..., :3] = target[row, ..., 2::-1].copy()
+                target[row] = reversed_colours(target[row])

@@ -8,9 +8,13 @@ import threading
 import traceback
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from containers import DataError, Writer, open_store
+from containers.codecs import image
+from containers.formats.views.resized import Resized
+from containers.tools import conversion
 from containers.tools.check import Checker
 from dataloader import SeqDataLoader
 from tests.support import LENGTHS, CodedStore, command, everything, exact, record
@@ -221,10 +225,28 @@ def test_check_reads_in_runs_and_stops_at_an_outage(server):
     assert command("check", URL, "--num-workers", 0).exit_code == 0
     assert len(server.shard_reads()) < sum(LENGTHS)
     checker = Checker(open_store(URL, retries=0, disk_cache=0))
-    server.faults = itertools.repeat("short")
-    for frames in (range(1), range(5)):
-        with pytest.raises(ConnectionError):
-            checker.check(frames)
+    for fault, error in (("short", ConnectionError), (403, PermissionError)):
+        server.faults = itertools.repeat(fault)
+        for frames in (range(1), range(5)):
+            with pytest.raises(error):
+                checker.check(frames)
+
+
+def test_resizing_and_converting_fetch_neighbouring_pictures_together(server, tmp_path):
+    writer = Writer(tmp_path / "jpeg", "packed", codecs={"rgb": "jpeg"})
+    with writer, writer.sequence() as sequence:
+        for frame in range(20):
+            sequence.append({"rgb": np.full((16, 16, 3), 10 * frame, np.uint8)})
+    server.client.put(f"{tmp_path}/jpeg/", "bucket/jpeg/", recursive=True)
+    store = open_store("s3://bucket/jpeg", disk_cache=0)
+    for read in (
+        lambda: Resized(store, 8).read(range(20)).rgb,
+        lambda: Resized(store, 8, approximate=True).read(range(20)).rgb,
+        lambda: np.stack([*map(image.decode, conversion.read(store, range(20), ["rgb"])["rgb"])]),
+    ):
+        server.requests.clear()
+        assert read()[:, 0, 0, 0].tolist() == list(range(0, 200, 10))
+        assert len(server.shard_reads()) == 1
 
 
 def test_the_commands_take_urls(server, tmp_path):
