@@ -1,4 +1,4 @@
-"""What a process keeps between reads: open files and decoded chunks, bounded over all stores."""
+"""What a process keeps between reads, such as open files and chunks, bounded over all stores."""
 
 import itertools
 import os
@@ -50,11 +50,12 @@ class _Recent:
                 self.take(key)
 
 
-_FILES, _CHUNKS, _OWNERS = _Recent(32), _Recent(256 << 20), itertools.count()
+_ALL = _FILES, _CHUNKS, _NOTES = _Recent(32), _Recent(256 << 20), _Recent(64 << 20)
+_OWNERS = itertools.count()
 _ENTRY_BYTES = 500  # of bookkeeping
 if hasattr(os, "register_at_fork"):  # a child must not move its parent's file positions
-    os.register_at_fork(after_in_child=_FILES.clear)
-    os.register_at_fork(after_in_child=_CHUNKS.clear)
+    for _recent in _ALL:
+        os.register_at_fork(after_in_child=_recent.clear)
 
 
 class Memory:
@@ -62,14 +63,14 @@ class Memory:
 
     def __init__(self) -> None:
         self._owner = next(_OWNERS)
-        for recent in (_FILES, _CHUNKS):
+        for recent in _ALL:
             weakref.finalize(self, recent.forget, self._owner)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memory, ()
 
     def clear(self) -> None:
-        for recent in (_FILES, _CHUNKS):
+        for recent in _ALL:
             recent.forget(self._owner)
 
     def using(self, name: Hashable, open_it: Callable[[], T], use: Callable[[T], Any]) -> Any:
@@ -89,4 +90,10 @@ class Memory:
         """What `load` gives must have `nbytes`."""
         if (value := self.kept(name)) is None:
             self.keep(name, value := load(), value.nbytes)  # type: ignore[attr-defined]
+        return value
+
+    def note(self, name: Hashable, load: Callable[[], T]) -> T:
+        """Like `chunk`, for something small that chunks must not push out."""
+        if (value := _NOTES.get(key := (self._owner, name))) is None:
+            _NOTES.put(key, value := load(), value.nbytes + _ENTRY_BYTES)  # type: ignore[attr-defined]
         return value

@@ -1,6 +1,9 @@
 """One key's data sets, one in each episode, as numbers, text or image files."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,10 +17,31 @@ from containers.formats.recent import Memory
 from containers.formats.tracks import PictureTrack, Track, read_chunked
 from containers.schema import byte_size, copy_rows, is_consecutive
 
-_OPEN_DATASETS = 256  # in one file
+# HDF5 may hold one chunk of each open data set, up to this size. With none, it would read a
+# chunk that splits the rows a few bytes at a time.
+_HELD_CHUNK = 1 << 20
+_DATASET_BYTES, _FILE_BYTES = 16 << 10, 4 << 20  # the least for one; the most for those of a file
 _SLAB_BYTES = 1 << 16  # below this, one read of many rows is as quick as that of one
 
-Runs = Iterable[tuple[int, np.ndarray]]  # a first frame, and the array for it and the next ones
+Runs = list[tuple[int, np.ndarray]]  # a first frame, and the array for it and the next ones
+
+
+class _OpenFile:
+    def __init__(self, path: str) -> None:
+        self._file = h5py.File(path, "r", rdcc_nbytes=_HELD_CHUNK, rdcc_nslots=1)
+        self._datasets, self._held = dict[str, h5py.Dataset](), 0
+
+    def __getitem__(self, name: str) -> h5py.Dataset:
+        if (dataset := self._datasets.get(name)) is None:
+            if self._held >= _FILE_BYTES:
+                self._datasets, self._held = {}, 0
+            dataset = self._file[name]
+            # Any other would hold more files open.
+            if dataset.id.fileno == self._file.id.fileno and not dataset.is_virtual:
+                size = math.prod(dataset.chunks or [0]) * dataset.dtype.itemsize
+                self._held += max(size * (size <= _HELD_CHUNK), _DATASET_BYTES)
+                self._datasets[name] = dataset
+        return dataset
 
 
 class _Storage(NamedTuple):
@@ -34,7 +58,11 @@ class _Storage(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return 500 + (self.rows.starts.nbytes if self.rows else 0)
+        return 500 + self.rows.places.nbytes if self.rows else 0
+
+
+class _Moved(Exception):
+    """The file has changed since its rows were located."""
 
 
 class Numbers(Track):
@@ -46,8 +74,26 @@ class Numbers(Track):
         return path if group == "/" else f"{path}:{group}"
 
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
+        storage = self._storage(sequence, int(frames[-1]) + 1)
+        try:
+            self._read(sequence, storage, frames, out, rows)
+        except _Moved:
+            self._memory.clear()
+            storage = self._storage(sequence, int(frames[-1]) + 1)._replace(rows=None)
+            self._read(sequence, storage, frames, out, rows)
+
+    def _read(
+        self,
+        sequence: int,
+        storage: _Storage,
+        frames: np.ndarray,
+        out: np.ndarray,
+        rows: np.ndarray,
+    ) -> None:
         first, stop = int(frames[0]), int(frames[-1]) + 1
-        if (storage := self._storage(sequence, stop)).step > 1:
+        if storage.rows and not (storage.rows.are_whole or self.is_small):
+            self._join(sequence, storage.rows, frames, out, rows)
+        elif storage.step > 1:
             read_chunked(frames, out, rows, storage.step, partial(self._chunk, sequence, storage))
         elif is_consecutive(frames) and is_consecutive(rows):
             self._fill(sequence, storage, [(first, out[rows[0] : rows[-1] + 1])])
@@ -60,71 +106,88 @@ class Numbers(Track):
             self._fill(sequence, storage, list(zip(frames.tolist(), targets, strict=True)))
 
     def _storage(self, sequence: int, stop: int) -> _Storage:
-        storage = self._memory.chunk((sequence, self.key), lambda: self._use(sequence, _Storage.of))
+        storage = self._memory.note((sequence, self.key), lambda: self._use(sequence, _Storage.of))
         if stop > storage.length:
             raise self._changed(sequence)
         return storage
 
+    def _name(self, sequence: int) -> str:
+        return f"{self._places[sequence][1].rstrip('/')}/{self.key}"
+
     def _changed(self, sequence: int) -> DataError:
         return DataError(f"{self.file(sequence, 0)} has changed; open the data set again")
 
-    def _chunk(self, sequence: int, storage: _Storage, first: int) -> np.ndarray:
-        def load(dataset: h5py.Dataset) -> np.ndarray:
-            return self._slice(dataset, first, first + storage.step)
+    # Past the library
 
-        return self._memory.chunk(
-            (sequence, self.key, first), lambda: self._use(sequence, load, storage.length)
-        )
+    def _join(
+        self,
+        sequence: int,
+        found: plain.Rows,
+        frames: np.ndarray,
+        out: np.ndarray,
+        rows: np.ndarray,
+    ) -> None:
+        sides, step = tuple(map(slice, found.field.shape)), found.chunk[0]
+        wanted = zip((frames % step).tolist(), rows.tolist(), strict=True)
+        for number, count in Counter((frames // step).tolist()).items():
+            own = list(itertools.islice(wanted, count))
+            first, stop = (0, step) if found.filters else (own[0][0], own[-1][0] + 1)
+            read = partial(found.band, number=number, first=first, stop=stop)
+            load = partial(self._plainly, sequence, found, read)
+            is_kept = found.filters and step > 1
+            band = (
+                self._memory.chunk((sequence, self.key, number, step), load) if is_kept else load()
+            )
+            for place, row in own:
+                out[row] = plain.join_row(band, place - first)[sides]
+
+    def _fill(self, sequence: int, storage: _Storage, runs: Runs) -> None:
+        def from_library(dataset: h5py.Dataset) -> None:
+            for first, target in runs:
+                target[...] = self._slice(dataset, first, first + len(target))
+
+        def from_file(found: plain.Rows, file: plain.File) -> None:
+            for first, target in runs:
+                if target.dtype == found.field.dtype and target.flags.c_contiguous:
+                    found.read(file, first, target)
+                else:
+                    found.read(file, first, own := np.empty(target.shape, found.field.dtype))
+                    target[...] = own
+
+        if storage.rows and storage.rows.are_whole:
+            self._plainly(sequence, storage.rows, partial(from_file, storage.rows))
+        else:
+            self._use(sequence, from_library, storage.length)
+
+    def _plainly(self, sequence: int, found: plain.Rows, fn: Callable[[plain.File], Any]) -> Any:
+        def use(file: plain.File) -> Any:
+            if not found.is_in(file):
+                raise _Moved
+            return fn(file)
+
+        with as_data_errors(f"{self._name(sequence)} in {self._places[sequence][0]}"):
+            return self._memory.using((found.path, "plain"), lambda: plain.File(found.path), use)
+
+    # Through the library
+
+    def _chunk(self, sequence: int, storage: _Storage, first: int) -> np.ndarray:
+        load = partial(self._slice, start=first, stop=first + storage.step)
+        name = sequence, self.key, first
+        return self._memory.chunk(name, lambda: self._use(sequence, load, storage.length))
 
     def _slice(self, dataset: h5py.Dataset, start: int, stop: int) -> np.ndarray:
         return dataset[start:stop]
 
-    def _fill(self, sequence: int, storage: _Storage, runs: Runs) -> None:
-        def fill(dataset: h5py.Dataset) -> None:
-            for first, target in runs:
-                target[...] = self._slice(dataset, first, first + len(target))
-
-        if not (storage.rows and self._fill_plainly(storage.rows, runs)):
-            self._use(sequence, fill, storage.length)
-
-    def _fill_plainly(self, rows: plain.Rows, runs: Runs) -> bool:
-        """Not if the file has changed, since the rows may have moved."""
-
-        def fill(file: plain.File) -> bool:
-            if not rows.is_in(file):
-                return False
-            for first, target in runs:
-                if target.dtype == rows.field.dtype and target.flags.c_contiguous:
-                    rows.read(file, first, target)
-                else:
-                    rows.read(file, first, own := np.empty(target.shape, rows.field.dtype))
-                    target[...] = own
-            return True
-
-        with as_data_errors(f"{self.key!r} in {rows.path}"):
-            is_done = self._memory.using((rows.path, "plain"), lambda: plain.File(rows.path), fill)
-        if not is_done:
-            self._memory.clear()
-        return is_done
-
     def _use(self, sequence: int, fn: Callable[[h5py.Dataset], Any], length: int = 0) -> Any:
-        path, group = self._places[sequence]
-        name = f"{group.rstrip('/')}/{self.key}"
+        path, name = self._places[sequence][0], self._name(sequence)
 
-        def use(opened: tuple[h5py.File, dict[str, h5py.Dataset]]) -> Any:
-            file, datasets = opened
-            if (dataset := datasets.get(name)) is None:
-                if len(datasets) >= _OPEN_DATASETS:
-                    datasets.clear()
-                dataset = file[name]
-                if dataset.id.fileno == file.id.fileno and not dataset.is_virtual:
-                    datasets[name] = dataset  # any other would hold more files open
-            if len(dataset) < length:
+        def use(file: _OpenFile) -> Any:
+            if len(dataset := file[name]) < length:
                 raise self._changed(sequence)
             return fn(dataset)
 
-        with as_data_errors(f"{name} in {path}"):  # chunks are kept by us, within one limit
-            return self._memory.using(path, lambda: (h5py.File(path, "r", rdcc_nbytes=0), {}), use)
+        with as_data_errors(f"{name} in {path}"):
+            return self._memory.using(path, lambda: _OpenFile(path), use)
 
 
 class Text(Numbers):
@@ -135,10 +198,13 @@ class Text(Numbers):
 class Encoded(PictureTrack, Numbers):
     def image_file(self, sequence: int, frame: int) -> bytes:
         storage = self._storage(sequence, frame + 1)
-        if storage.rows:
-            [row] = target = np.empty((1, *storage.rows.field.shape), np.uint8)
-            if self._fill_plainly(storage.rows, [(frame, target)]):
-                return row.tobytes().rstrip(b"\0")
+        if storage.rows and storage.rows.are_whole:
+            target = np.empty((1, *storage.rows.field.shape), np.uint8)
+            try:
+                self._fill(sequence, storage, [(frame, target)])
+                return target.tobytes().rstrip(b"\0")
+            except _Moved:
+                self._memory.clear()
 
         def read(dataset: h5py.Dataset) -> Any:
             if (step := storage.step) == 1 or dataset.dtype == object:

@@ -5,6 +5,7 @@ from collections import Counter
 
 import cv2
 import h5py
+import imagecodecs
 import numpy as np
 import pytest
 
@@ -188,7 +189,12 @@ def made(**options):
         (made(dtype="f2"), 0, True),
         (made(chunks=(1, 40, 30)), 0, True),
         (made(chunks=(4, 40, 30), maxshape=(None, 40, 30)), 0, True),
-        (made(chunks=(1, 40, 20)), 0, False),
+        (made(chunks=(5, 15, 20)), 0, True),
+        (made(chunks=(20, 30, 2), compression="gzip", shuffle=True), 0, True),
+        (made(chunks=(1, 40, 30), compression="gzip", dtype="f4"), 0, True),
+        (made(chunks=(2, 40, 20), compression="lzf"), 0, True),
+        (made(chunks=(2, 40, 30), compression="gzip", fletcher32=True), 0, False),
+        (made(chunks=(2, 4, 3)), 0, False),
         (made(chunks=(1, 40, 30), shuffle=True), 0, False),
         (made(chunks=(1, 40, 30)), 512, False),
         (made(dtype=">u2"), 0, False),
@@ -199,6 +205,7 @@ def test_rows_are_read_past_the_library_only_as_they_lie(
     make, user_block, is_plain, tmp_path, monkeypatch
 ):
     values = np.random.default_rng(0).integers(0, 2000, (39, 40, 30))
+    values[:8] = 5  # LZF leaves the other chunks as they are
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=user_block) as file:
         dataset = make(file, values)
         is_plain &= not dataset.chunks or hasattr(dataset.id, "chunk_iter")
@@ -211,6 +218,30 @@ def test_rows_are_read_past_the_library_only_as_they_lie(
     out = np.zeros((2, 40, 60), store.schema["x"].dtype)[..., ::2]
     assert (store.read([3, 4], out={"x": out}).x == values[3:5]).all()
     assert bool(reads) != is_plain
+
+
+@pytest.mark.parametrize("chunks", [(8, 12, 20, 1), (2, 30, 19, 2), (3, 16, 16, 3)])
+def test_a_deflated_chunk_of_colours_is_inflated_once_and_its_damage_named(
+    chunks, tmp_path, monkeypatch
+):
+    values = np.random.default_rng(0).integers(0, 9, (20, 30, 30, 3), np.uint8)
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("rgb", data=values, chunks=chunks, compression="gzip")
+        count, start = dataset.id.get_num_chunks(), dataset.id.get_chunk_info(0).byte_offset
+        if not hasattr(dataset.id, "chunk_iter"):
+            pytest.skip("this HDF5 cannot list chunks")
+    store, calls, inflate = opened(path), [], imagecodecs.deflate_decode
+    monkeypatch.setattr(
+        imagecodecs, "deflate_decode", lambda *a, **k: calls.append(1) or inflate(*a, **k)
+    )
+    for frames in np.random.default_rng(0).permutation(20).reshape(5, 4):
+        assert (store.read(frames).rgb == values[frames]).all()
+    assert len(calls) == count
+    with open(path, "r+b") as file:
+        file.seek(start + 100)
+        file.write(b"damage")
+    with pytest.raises(DataError, match="cannot read /rgb in .*a.h5"):
+        opened(path).read([0])
 
 
 def test_rows_that_have_moved_in_their_file_are_found_again(tmp_path):
