@@ -33,14 +33,26 @@ class Container(MutableMapping[str, Any]):
 
     def __init__(self, mapping: Any = (), /, **named: Any) -> None:
         object.__setattr__(self, "_items", {})
-        for chain, value in dict(mapping, **named).items():
+        given = mapping._items if type(mapping) is Container else mapping
+        for chain, value in dict(given, **named).items():
             if not isinstance(chain, str):
                 raise TypeError(f"the keys of a Container are text, got {chain!r}")
-            if not isinstance(value, Mapping):
+            if type(value) is np.ndarray:
+                self._insert(chain, value)
+            elif not isinstance(value, Mapping):
                 self._insert(chain, leaves.as_leaf(value, chain))
-                continue
-            for below, leaf in Container(value).flatten().items():
-                self._insert(f"{chain}/{below}", leaf)
+            elif (branch := Container(value))._items and self._is_free(chain):
+                self._items[chain] = branch
+            else:
+                for below, leaf in branch.flatten().items():
+                    self._insert(f"{chain}/{below}", leaf)
+
+    @staticmethod
+    def _holding(items: dict[str, Any]) -> Container:
+        """Every batch and window comes this way, so nothing is checked."""
+        container = object.__new__(Container)
+        object.__setattr__(container, "_items", items)
+        return container
 
     @classmethod
     def _from_leaves(cls, flat: Mapping[str, Any]) -> Container:
@@ -49,8 +61,12 @@ class Container(MutableMapping[str, Any]):
         container.__setstate__(flat)
         return container
 
+    def _is_free(self, chain: str) -> bool:
+        """Whether it is a single name, and a new one."""
+        return chain != "" and "/" not in chain and chain not in self._items
+
     def _insert(self, chain: str, leaf: Any) -> None:
-        items, name = self._holder(chain)
+        items, name = (self._items, chain) if self._is_free(chain) else self._holder(chain)
         if name in items:
             raise ValueError(f"the key {chain!r} is given twice")
         items[name] = leaf
@@ -63,7 +79,7 @@ class Container(MutableMapping[str, Any]):
         node = self
         for step in path:
             if step not in node._items:
-                node._items[step] = Container()
+                node._items[step] = self._holding({})
             node = node._items[step]
             if not isinstance(node, Container):
                 raise ValueError(f"cannot set {chain!r}: {step!r} is a leaf")
@@ -177,10 +193,11 @@ class Container(MutableMapping[str, Any]):
         """A plain dict from key chain to leaf. `Container(flat)` nests it again."""
         flat: dict[str, Any] = {}
         for name, value in self._items.items():
-            if isinstance(value, Container):
-                flat |= {f"{name}/{chain}": leaf for chain, leaf in value.flatten().items()}
-            else:
+            if type(value) is np.ndarray or not isinstance(value, Container):
                 flat[name] = value
+            else:
+                for chain, leaf in value.flatten().items():
+                    flat[f"{name}/{chain}"] = leaf
         return flat
 
     def _map_named(self, fn: Callable[[str, Any], Any], prefix: str = "") -> Container:
@@ -191,9 +208,7 @@ class Container(MutableMapping[str, Any]):
                 items[name] = fn(prefix + name, value)
             elif (branch := value._map_named(fn, f"{prefix}{name}/"))._items:
                 items[name] = branch
-        mapped = object.__new__(Container)  # every batch comes this way, so nothing is checked
-        object.__setattr__(mapped, "_items", items)
-        return mapped
+        return self._holding(items)
 
     def map(self, fn: Callable[[Any], Any]) -> Container:
         """A container of `fn(leaf)` for every leaf."""

@@ -67,7 +67,7 @@ def library(leaf: Any) -> Any:
 
 def dtype_of(leaf: Any) -> np.dtype:
     """NumPy's name for it; float16 stands in for torch's other short floats."""
-    if not is_tensor(leaf):
+    if type(leaf) is np.ndarray or not is_tensor(leaf):
         return np.asarray(leaf).dtype
     return np.dtype(getattr(np, str(leaf.dtype).removeprefix("torch."), np.float16))
 

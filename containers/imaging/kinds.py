@@ -4,6 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -48,6 +49,7 @@ def _is_within(field: Field, longest: int) -> bool:
     return has_sides(field) and max(sides) <= longest and math.prod(sides) <= MAX_PIXELS
 
 
+@lru_cache(1024)  # transforms ask for every window
 def is_colour(key: str, field: Field) -> bool:
     """Whether neighbouring pixels may be blended, which would invent depths and labels."""
     if not has_sides(field) or re.search(_EXACT_WORDS, key, re.IGNORECASE):
@@ -67,6 +69,7 @@ def has_three_colours(key: str, field: Field) -> bool:
     return is_colour(key, field) and field.shape[2:] in ((3,), (4,))
 
 
+@lru_cache(1024)
 def is_depth(key: str) -> bool:
     """Not what only says how far the depth can be trusted."""
     return bool(re.search("(depth|disparity)(?!.*(mask|valid|conf))", key, re.IGNORECASE))

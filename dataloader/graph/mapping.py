@@ -47,14 +47,17 @@ class Map(Node):
             yield reader.call(self, request[at : at + 1], self._apply, item, keys[at], stage=stage)
 
     def _apply(self, item: Any, key: int) -> Any:
-        info = item.pop(INFO) if isinstance(item, Container) and INFO in item else None
+        info = item._items.pop(INFO, None) if isinstance(item, Container) else None
         extra = {INFO: info and info.map(np.copy)} if self.wants_info else {}
         seed_globals(key)
         result = self.fn(item, *[np.random.default_rng(key)] if self.random else [], **extra)
         self._check(result)
         if info is None or not isinstance(result, Mapping):
             return result
-        return Container(result).merge({INFO: info})
+        if INFO in (result := Container(result))._items:
+            return result.merge({INFO: info})
+        result._items[INFO] = info
+        return result
 
     def _check(self, result: Any) -> None:
         if result is None:

@@ -34,12 +34,13 @@ class Reader:
     def items(self, node: Node, request: Request) -> list[Any]:
         if node.schema is None:
             return node.items(request, self) if len(request) else []
-        out, fields = allocate(node.schema, len(request)), node.schema.items()
-        self.fill(node, request.into(), out)
-        return [
-            Container._from_leaves({key: finish_text(out[key][row], f) for key, f in fields})
-            for row in range(len(request))
-        ]
+        self.fill(node, request.into(), out := allocate(fields := node.schema, len(request)))
+        columns = Container._from_leaves(out)
+
+        def item(row: int) -> Container:
+            return columns._map_named(lambda key, column: finish_text(column[row], fields[key]))
+
+        return list(map(item, range(len(request))))
 
     def each(self, node: Node, request: Request) -> Iterator[Any]:
         return node.each(request, self)

@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,11 @@ def map_leaves(
     fn: Callable[[str, Any], Any], tree: Any, path: str = "", mapping: Callable[..., Any] = dict
 ) -> Any:
     """The same structure with `fn(path, leaf)` in place of each leaf. `mapping` makes its dicts."""
-    if type(tree) in _PLAIN:
+    if _is_leaf(type(tree)):
         return fn(path, tree)
 
     def below(name: Any, node: Any) -> Any:
-        if not path and type(node) in _PLAIN:  # a shortcut for every batch
+        if not path and _is_leaf(type(node)):  # a shortcut for every batch
             return fn(str(name), node)
         return map_leaves(fn, node, f"{path}/{name}" if path else str(name), mapping)
 
@@ -36,6 +37,12 @@ def map_leaves(
         values = [below(number, value) for number, value in enumerate(tree)]
         return tree._make(values) if hasattr(tree, "_make") else type(tree)(values)
     return fn(path, tree)
+
+
+# Remembering is quicker than asking an abstract class.
+_is_leaf: Callable[[type], bool] = lru_cache(1024)(
+    lambda kind: not issubclass(kind, Mapping | tuple | list)
+)
 
 
 def _is_array_like(values: list[Any]) -> bool:
@@ -54,10 +61,10 @@ def arrays_of(tree: Any) -> Arrays:
     def collect(path: str, leaf: Any) -> None:
         if path in found:
             raise ValueError(f"the key {path!r} is given twice")
-        # NumPy would drop the trailing zeros of bytes.
-        found[path] = np.asarray(
-            to_device(leaf, None, path), object if isinstance(leaf, bytes) else None
-        )
+        if type(leaf) is not np.ndarray:  # NumPy would drop the trailing zeros of bytes
+            kind = object if isinstance(leaf, bytes) else None
+            leaf = np.asarray(to_device(leaf, None, path), kind)
+        found[path] = leaf
 
     map_leaves(collect, tree)
     return found
@@ -95,25 +102,24 @@ def write_row(item: Any, fields: Mapping[str, Field], out: Arrays, row: int) -> 
         has = "has" if min(odd) in arrays else "lacks"
         raise ValueError(f"this item {has} the key {min(odd)!r}, unlike the first")
     for path, array in arrays.items():
-        field, found = fields[path], field_of(array)
-        if found != field and not (field.dtype == object and found.shape == field.shape):
+        field = fields[path]
+        if array.shape == field.shape and array.dtype == field.dtype and is_numeric(field):
+            copy_into(array, out[path][row, ...])
+            continue
+        if (found := field_of(array)) != field and not (
+            field.dtype == object and found.shape == field.shape
+        ):
             remedy = "resize or pad to one shape" if found.shape != field.shape else "use one dtype"
             raise ValueError(
                 f"{repr(path) if path else 'the item'} is {found}, but {field} in the first "
                 f"item: {remedy} before stacking"
             )
-        if is_numeric(field) and array.dtype == field.dtype:
-            copy_into(array, out[path][row, ...])
-        else:
-            out[path][row, ...] = array if is_numeric(field) else array.astype(object)
+        out[path][row, ...] = array if is_numeric(field) else array.astype(object)
 
 
 @dataclass(frozen=True)
 class _Path:
     path: str
-
-
-_PLAIN = (np.ndarray, _Path)  # leaves that need none of the slow checks
 
 
 def _container_if_possible(tree: dict[Any, Any]) -> Mapping[Any, Any]:
@@ -131,23 +137,25 @@ def _container_if_possible(tree: dict[Any, Any]) -> Mapping[Any, Any]:
 
 def copy_arrays(item: Any) -> Any:
     """An item that can be changed in place without harm to where it came from."""
+    return map_leaves(_copied, item)
 
-    def copied(_: str, leaf: Any) -> Any:
-        if is_array(leaf):
-            return leaf.clone() if is_tensor(leaf) else leaf.copy()
-        # Not a deep copy: an object may refer to a whole data set, or to an open file.
-        arrays = {k: v for k, v in getattr(leaf, "__dict__", {}).items() if is_array(v)}
-        if arrays:
-            leaf = copy(leaf)
-            vars(leaf).update(copy_arrays(arrays))
-        return leaf
 
-    def is_array(leaf: Any) -> bool:
-        """NumPy's and torch's, and Pillow's images."""
-        has_buffer = hasattr(type(leaf), "__array_interface__") and hasattr(leaf, "copy")
-        return has_buffer or is_tensor(leaf)
+def _copied(_: str, leaf: Any) -> Any:
+    if is_tensor(leaf):
+        return leaf.clone()
+    if _is_array(leaf):
+        return leaf.copy()
+    # Not a deep copy: an object may refer to a whole data set, or to an open file.
+    own = getattr(leaf, "__dict__", {})
+    if arrays := {k: v for k, v in own.items() if _is_array(v) or is_tensor(v)}:
+        leaf = copy(leaf)
+        vars(leaf).update(copy_arrays(arrays))
+    return leaf
 
-    return map_leaves(copied, item)
+
+def _is_array(leaf: Any) -> bool:
+    """NumPy's, and Pillow's images."""
+    return hasattr(type(leaf), "__array_interface__") and hasattr(leaf, "copy")
 
 
 def row_count(item: Any) -> int:

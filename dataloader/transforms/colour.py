@@ -131,7 +131,7 @@ class ChannelsFirst(PictureTransform):
     def _change(self, scene: Scene, rng: np.random.Generator | None) -> None:
         for key in scene.pictures:
             if (stack := scene[key]).ndim == 5:
-                scene[key] = leaves.library(stack).moveaxis(stack, 4, 2)
+                scene[key] = stack.swapaxes(3, 4).swapaxes(2, 3)
 
 
 class ToFloat(PictureTransform):

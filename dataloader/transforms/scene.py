@@ -12,6 +12,9 @@ from containers import Container, Field, leaves
 from containers.imaging import kinds
 from containers.keys import INFO
 
+_ALL = slice(None)
+_Facts = tuple[tuple[str, tuple[int, ...], np.dtype], ...]  # each leaf's key, shape and dtype
+
 
 class Axes(NamedTuple):
     """Which leading axes the leaves have."""
@@ -21,6 +24,7 @@ class Axes(NamedTuple):
 
 
 class Roles(NamedTuple):
+    schema: dict[str, Field]
     pictures: list[str]
     named: list[str]  # those that a pattern asks for without any colour beside them
     cameras: dict[str, frozenset[str]]
@@ -35,41 +39,42 @@ class Scene:
         self.leaves = Container(item).flatten()
         self.axes = _completed(axes, self.leaves)
         lead = self.axes.count(True)
-        self.schema = {
-            key: Field(leaf.shape[lead:], leaves.dtype_of(leaf))
+        self._facts = tuple(
+            (key, leaf.shape[lead:], leaves.dtype_of(leaf))
             for key, leaf in self.leaves.items()
             if getattr(leaf, "ndim", -1) >= lead and not key.startswith(INFO)
-        }
-        self._facts = tuple(self.schema.items())
-        self.pictures, self.named, self.cameras = _roles(self._facts, patterns, user)
+        )
+        self.schema, self.pictures, self.named, self.cameras = _roles(self._facts, patterns, user)
 
     def intrinsics(self) -> dict[str, list[str]]:
         return _intrinsics(self._facts, tuple(self.pictures))
 
     def __getitem__(self, key: str) -> Any:
-        return self.leaves[key][tuple(slice(None) if has else None for has in self.axes)]
+        batch, time = self.axes
+        return self.leaves[key][_ALL if batch else None, _ALL if time else None]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.leaves[key] = value[tuple(slice(None) if has else 0 for has in self.axes)]
+        batch, time = self.axes
+        self.leaves[key] = value[_ALL if batch else 0, _ALL if time else 0]
+
+
+def _schema(facts: _Facts) -> dict[str, Field]:
+    return {key: Field(shape, dtype) for key, shape, dtype in facts}
 
 
 @lru_cache(256)
-def _roles(
-    facts: tuple[tuple[str, Field], ...], patterns: tuple[str, ...] | None, user: str
-) -> Roles:
-    schema, named = dict(facts), []
+def _roles(facts: _Facts, patterns: tuple[str, ...] | None, user: str) -> Roles:
+    schema, named = _schema(facts), []
     pictures = kinds.some_pictures(schema, patterns, user)
     for pattern in patterns or ():
         own = kinds.pictures(schema, pattern)
         named += [] if any(kinds.is_colour(key, schema[key]) for key in own) else own
-    return Roles(pictures, named, kinds.cameras(schema))
+    return Roles(schema, pictures, named, kinds.cameras(schema))
 
 
 @lru_cache(256)
-def _intrinsics(
-    facts: tuple[tuple[str, Field], ...], moved: tuple[str, ...]
-) -> dict[str, list[str]]:
-    return kinds.intrinsics(dict(facts), moved)
+def _intrinsics(facts: _Facts, moved: tuple[str, ...]) -> dict[str, list[str]]:
+    return kinds.intrinsics(_schema(facts), moved)
 
 
 def _completed(known: Axes | None, flat: dict[str, Any]) -> Axes:
