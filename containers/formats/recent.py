@@ -44,6 +44,10 @@ class _Recent:
             while self._cost > self.limit and len(self._entries) > _FEWEST:
                 self.take(next(iter(self._entries)))
 
+    @property
+    def room(self) -> int:
+        return self.limit - self._cost
+
     def forget(self, owner: int) -> None:
         with self._lock:
             for key in [key for key in list(self._entries) if key[0] == owner]:
@@ -79,6 +83,10 @@ class Memory:
         result = use(file := open_it() if file is None else file)
         _FILES.put((self._owner, name), file, 1)
         return result
+
+    def has_room(self, size: int) -> bool:
+        """Whether that many bytes can be kept without pushing anything out."""
+        return size <= _CHUNKS.room
 
     def kept(self, name: Hashable) -> Any:
         return _CHUNKS.get((self._owner, name))

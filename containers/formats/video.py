@@ -12,6 +12,7 @@ from containers import arguments
 from containers.codecs import video
 from containers.codecs.video import timeline
 from containers.codecs.video.decoder import Decoder
+from containers.codecs.video.keeping import Keeping
 from containers.codecs.video.timeline import Timeline
 from containers.errors import DataError
 from containers.formats import paths
@@ -19,7 +20,7 @@ from containers.formats.recent import Memory
 from containers.formats.tracks import Findings, PictureTrack, Track, TrackStore
 from containers.index_map import Spans
 from containers.progress import survey
-from containers.schema import Field
+from containers.schema import Field, byte_size
 
 
 class VideoTrack(PictureTrack):
@@ -30,6 +31,7 @@ class VideoTrack(PictureTrack):
     ) -> None:
         self.key, self.field, self._files = key, field, files
         self._stream, self._rotate, self._memory = stream, rotate, Memory()
+        self._keeping = Keeping()
         self.in_sequences = np.array([file is not None for file in files])
         self.odd_frames = np.zeros(0, np.int64)
 
@@ -40,7 +42,7 @@ class VideoTrack(PictureTrack):
         return self.odd_frames
 
     def timeline(self, path: str) -> Timeline:
-        return self._memory.chunk(path, lambda: timeline.load(path, self._stream))
+        return self._memory.note(path, lambda: timeline.load(path, self._stream))
 
     def number(self, sequence: int, frame: int, times: Timeline) -> int:
         """The frame's number in its file."""
@@ -50,12 +52,19 @@ class VideoTrack(PictureTrack):
         path, memory = self.file(sequence, frame), self._memory
 
         def use(decoder: Decoder) -> np.ndarray:
-            def passed(number: int, decoded: Any) -> None:
-                if decoder.has_long_groups:  # going back would cost the whole group again
-                    memory.keep((path, number), decoded, decoder.detach(decoded))
+            def passed(other: int, decoded: Any) -> None:
+                if number - other < decoder.keeps:
+                    memory.keep((path, other), decoded, decoder.detach(decoded))
 
             number = self.number(sequence, frame, decoder.timeline)
-            pixels = decoder.pixels(memory.kept((path, number)) or decoder.decode(number, passed))
+            if (found := memory.kept((path, number))) is None:
+                if decoder.has_long_groups and (start := decoder.restart_for(number)) is not None:
+                    size = (number + 1 - start) * byte_size(self.field)
+                    decoder.keeps = self._keeping.frames(memory.has_room(size))
+                found = decoder.decode(number, passed)
+            else:
+                self._keeping.note_hit()
+            pixels = decoder.pixels(found)
             return (
                 np.rot90(pixels, turns)
                 if (turns := decoder.timeline.turns * self._rotate)

@@ -22,6 +22,7 @@ class Decoder:
         # The first frame of each group of pictures.
         self._starts = timeline.stamps.searchsorted(timeline.keys if timeline.keys.size else [0])
         self.has_long_groups = len(timeline.stamps) > 8 * len(self._starts)
+        self.keeps: float = 0  # the caller's note of how many passed frames it wants
         self._close: Callable[[], Any] = lambda: None
         self._frames: Iterator[Any] | None = None
         self._next = 0
@@ -40,11 +41,19 @@ class Decoder:
         self._stream.codec_context.options = {"err_detect": "explode"} if self._is_strict else {}
         self._is_at_start = True
 
+    def _group_of(self, number: int) -> int:
+        return max(int(self._starts.searchsorted(number, side="right")) - 1, 0)
+
+    def restart_for(self, number: int) -> int | None:
+        """The frame that decoding begins with, unless it can go on from where it is."""
+        start = int(self._starts[self._group_of(number)])
+        return start if self._frames is None or not start <= self._next <= number else None
+
     def decode(self, number: int, passed: Callable[[int, Any], None]) -> Any:
         """PyAV's frame. `passed` is shown each one that is decoded on the way, and that one."""
-        group = max(int(self._starts.searchsorted(number, side="right")) - 1, 0)
+        group = self._group_of(number)
         with as_data_errors(self.path):
-            if self._frames is None or not self._starts[group] <= self._next <= number:
+            if self.restart_for(number) is not None:
                 self._go_to(group)
             if (frame := self._advance(number, passed)) is None and group:
                 # With gradual refresh, what follows a "key frame" is exact only from the start.

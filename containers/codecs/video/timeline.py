@@ -13,7 +13,7 @@ from containers.codecs.video import h264
 from containers.codecs.video.opening import as_data_errors, open_stream
 from containers.files import cache_folder, replacing
 
-_VERSION, _SMALLEST_SAVED = 4, 1 << 18
+_VERSION, _SMALLEST_SAVED = 4, 1 << 14
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
 
 _Packet = tuple[int | None, bool, bool]  # its stamp, and whether it is a key frame, or hidden

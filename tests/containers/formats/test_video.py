@@ -234,6 +234,19 @@ def test_a_group_of_pictures_is_not_decoded_again_for_each_frame(tmp_path, work)
     assert work == {"seeks": 4, "frames": 48}
 
 
+@pytest.mark.parametrize("goes_back", [False, True])
+def test_with_memory_full_passed_frames_are_kept_only_if_they_get_used(
+    goes_back, tmp_path, work, monkeypatch
+):
+    store, kept, keep = open_store(write_video(tmp_path / "a.mp4", 240)), [], Memory.keep
+    monkeypatch.setattr(Memory, "has_room", lambda *_: False)
+    monkeypatch.setattr(Memory, "keep", lambda *a: kept.append(1) or keep(*a))
+    for frame in range(239, 0, -1 if goes_back else -12):
+        assert numbers(store.read([frame]).video) == [frame]
+    assert (len(kept) > 200) if goes_back else (len(kept) == 12)
+    assert work["seeks"] < 40
+
+
 @pytest.mark.parametrize("name", ["b-frames.mp4", "b-frames.ts", "open.mkv", "plain.avi"])
 def test_a_late_frame_costs_only_its_own_group(name, tmp_path, work):
     store = open_store(write_video(tmp_path / name, 200, **KINDS[name]))
