@@ -11,10 +11,13 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks import __main__ as command
-from benchmarks import compare, data, formats, report, turn
+from benchmarks import compare, data, report, turn
 from benchmarks.check import WrongData, check, shows
 from benchmarks.clips import Clips
 from benchmarks.contenders import step
+from benchmarks.formats import __main__ as formats
+from benchmarks.formats import turns
+from benchmarks.formats.layouts import LAYOUTS
 from benchmarks.pictures import crop, pictures
 from benchmarks.training import make_step
 from benchmarks.workloads import FPS, WORKLOADS, Job
@@ -151,13 +154,16 @@ def test_the_scale_benchmarks_run():
 
 
 def test_the_formats_benchmark_runs_and_finds_wrong_data(monkeypatch):
-    lines = (
-        CliRunner().invoke(formats.main, ["--smoke"], catch_exceptions=False).stdout.splitlines()
+    output = CliRunner().invoke(formats.main, ["--smoke"], catch_exceptions=False).stdout
+    assert [line.split(":")[0] for line in output.splitlines()] == list(LAYOUTS)
+    root = turns.prepare(layout := LAYOUTS["aloha"].tiny(), [])
+    monkeypatch.setattr(turns, "_SECONDS", 0.01)
+    assert (
+        turns.rate(turns.theirs, turns.prepare(light := LAYOUTS["function"].tiny(), []), light) > 0
     )
-    assert [line.split(":")[0] for line in lines] == list(formats.LAYOUTS)
-    monkeypatch.setattr(formats.Windows, "__getitem__", lambda *_: {"obs/front": 0})
+    monkeypatch.setattr(turns.Windows, "__getitem__", lambda *_: {"obs/front": 0})
     with pytest.raises(WrongData):
-        formats.check(formats.prepare(layout := formats.LAYOUTS["aloha"].tiny(), []), layout)
+        turns.check(root, layout)
 
 
 def test_the_codec_benchmark_runs():

@@ -1,0 +1,40 @@
+"""`python -m benchmarks.formats`."""
+
+import statistics
+from pathlib import Path
+
+import click
+
+from benchmarks import data
+from benchmarks.formats import turns
+from benchmarks.formats.layouts import LAYOUTS
+from benchmarks.measure import in_fresh_process
+
+
+def _figure(rates: list[float]) -> str:
+    return f"{statistics.median(rates):,.0f}/s ({min(rates):,.0f} to {max(rates):,.0f})"
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(LAYOUTS)), metavar="[LAYOUTS]...")
+@click.option("--photos", multiple=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--rounds", type=click.IntRange(min=1), default=5, help="Turns per contender.")
+@click.option("--smoke", is_flag=True, help="Only check tiny data, and measure nothing.")
+def main(names: tuple[str, ...], photos: tuple[Path, ...], rounds: int, smoke: bool) -> None:
+    """Measure the LAYOUTS (by default all) beside torch's DataLoader."""
+    for name in names or LAYOUTS:
+        layout = LAYOUTS[name].tiny() if smoke else LAYOUTS[name]
+        turns.check(root := turns.prepare(layout, list(photos)), layout)
+        if smoke:
+            click.echo(f"{name}: the loaders agree")
+            continue
+        ours, theirs = list[float](), list[float]()
+        for rates, make in [(ours, turns.ours), (theirs, turns.theirs)] * rounds:
+            data.warm(root)
+            rates.append(in_fresh_process(turns.rate, make, root, layout))
+        ratio = statistics.median(ours) / statistics.median(theirs)
+        click.echo(f"{name}: {_figure(ours)} against {_figure(theirs)}, {ratio:.2f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""Both loaders for a layout, the check that they agree, and one turn of either."""
+
+import importlib
+import itertools
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import data
+from benchmarks.check import WrongData
+from benchmarks.formats.layouts import Episode, Layout
+from benchmarks.pictures import picture_files
+from containers.machine import usable_cores
+from dataloader import SeqDataLoader
+
+_SECONDS = 4
+
+
+def _module(layout: Layout) -> Any:
+    return importlib.import_module(f"benchmarks.formats.{layout.module}")
+
+
+def prepare(layout: Layout, photos: list[Path]) -> Path:
+    def write(root: Path) -> None:
+        root.mkdir(parents=True)
+        _module(layout).write(root, layout, layout.episodes(photos))
+
+    return data.once(f"{layout.name}-{layout.sequences}-{len(picture_files(photos))}", write)
+
+
+def _doubled(window: Mapping[str, Any], rng: object = None) -> Episode:
+    return {"action": 2 * window["action"]}
+
+
+class Windows:
+    def __init__(self, root: Path, layout: Layout) -> None:
+        self._root, self._layout = root, layout
+
+    def __len__(self) -> int:
+        return self._layout.sequences * self._layout.starts
+
+    @cached_property
+    def _peer(self) -> Any:
+        """Opened in each worker."""
+        return _module(self._layout).Peer(self._root, self._layout)
+
+    def __getitem__(self, index: int) -> Episode:
+        sequence, start = divmod(index, self._layout.starts)
+        window = self._peer.read(sequence, start, start + self._layout.window)
+        return _doubled(window) if self._layout.has_function else window
+
+
+def ours(root: Path, layout: Layout, workers: int) -> Any:
+    options: dict[str, Any] = {"cache_size": 0, "drop_last": True, "device": "cpu"}
+    options |= {"num_workers": workers, "transform": _doubled if layout.has_function else None}
+    return SeqDataLoader(root, layout.batch, layout.window, **options)
+
+
+def theirs(root: Path, layout: Layout, workers: int) -> Any:
+    from torch.utils.data import DataLoader
+
+    windows: Any = Windows(root, layout)
+    options: dict[str, Any] = {"shuffle": True, "drop_last": True}
+    if layout.cameras:  # numbers alone load faster without workers
+        options |= {"num_workers": workers, "persistent_workers": True}
+        options["multiprocessing_context"] = "fork"
+    return DataLoader(windows, layout.batch, **options)
+
+
+def check(root: Path, layout: Layout) -> None:
+    windows, batch = Windows(root, layout), next(iter(ours(root, layout, 0))).to(None)
+    indices = batch.window_info.sequence * layout.starts + batch.window_info.frame
+    for row, index in enumerate(indices.tolist()):
+        for key, values in windows[index].items():
+            if not np.array_equal(batch[key][row], values):
+                raise WrongData(f"{layout.name}: the loaders differ in {key!r}")
+
+
+def rate(make: Callable[..., Any], root: Path, layout: Layout) -> float:
+    """Windows a second, after a warm-up of the same length."""
+    cores = usable_cores()
+    batches = itertools.chain.from_iterable(itertools.repeat(make(root, layout, cores)))
+    next(batches)
+    for _ in range(2):
+        started, count = time.perf_counter(), 0
+        while time.perf_counter() < started + _SECONDS or count % cores:
+            batch, count = next(batches), count + 1
+            for key in layout.cameras:
+                batch[key].numpy()[:, :, 0, 0].sum()
+    return count * layout.batch / (time.perf_counter() - started)
