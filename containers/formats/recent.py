@@ -100,6 +100,10 @@ class Memory:
             self.keep(name, value := load(), value.nbytes)  # type: ignore[attr-defined]
         return value
 
+    @property
+    def room_for_notes(self) -> int:
+        return _NOTES.room
+
     def note(self, name: Hashable, load: Callable[[], T]) -> T:
         """Like `chunk`, for something small that chunks must not push out."""
         if (value := _NOTES.get(key := (self._owner, name))) is None:

@@ -15,7 +15,8 @@ import numpy as np
 
 from containers.schema import Field, byte_size
 
-_SMALLEST_CHUNK = 1 << 10  # bytes; listing smaller ones takes longer than reading them
+# Listing smaller chunks takes longer than reading them, and listing more would hold up a batch.
+_SMALLEST_CHUNK, _MOST_CHUNKS = 1 << 10, 1 << 14
 _SHUFFLE = h5py.h5z.FILTER_SHUFFLE
 _DECODERS = {h5py.h5z.FILTER_DEFLATE: "deflate_decode", h5py.h5z.FILTER_LZF: "lzf_decode"}
 
@@ -59,10 +60,11 @@ class Rows(NamedTuple):
             rest, band, row = rest[(step - row) * size :], band + 1, 0
 
     def band(self, file: File, number: int, first: int, stop: int) -> np.ndarray:
-        """These of its rows, as `[*grid, rows, *a chunk's part of a row]`. With filters, all."""
+        """These of its rows, as `[*grid, rows, *a chunk's part of a row]`."""
         places, width = self.places[number], self.field.dtype.itemsize
         part = math.prod(self.chunk[1:]) * width
-        chunks = np.empty((places.size // 3, (stop - first) * part), np.uint8)
+        start_row, count = (0, self.chunk[0]) if self.filters else (first, stop - first)
+        chunks = np.empty((places.size // 3, count * part), np.uint8)
         listed = places.reshape(-1, 3).tolist()
         for chunk, (start, size, is_compressed) in zip(chunks, listed, strict=True):
             if is_compressed:
@@ -71,29 +73,33 @@ class Rows(NamedTuple):
                 if len(decode(stored, out=chunk)) < len(chunk):
                     raise OSError("a chunk is too short")
             else:
-                file.fill(chunk.data, start + first * part)
+                file.fill(chunk.data, start + start_row * part)
         if _SHUFFLE in self.filters and width > 1:
             planes, chunks = chunks.reshape(len(chunks), width, -1), np.empty_like(chunks)
             for byte in range(width):
                 chunks[:, byte::width] = planes[:, byte]
-        return chunks.view(self.field.dtype).reshape(*places.shape[:-1], -1, *self.chunk[1:])
+        wanted = chunks[:, (first - start_row) * part : (stop - start_row) * part]
+        values = (wanted if wanted.size == chunks.size else wanted.copy()).view(self.field.dtype)
+        return values.reshape(*places.shape[:-1], -1, *self.chunk[1:])
 
 
-def join_row(band: np.ndarray, row: int) -> np.ndarray:
-    """One row of a band. Chunks may reach beyond its sides, and then so does the result."""
-    axes = band.ndim // 2
-    tiles = band[(slice(None),) * axes + (row,)]
-    tiles = tiles.transpose([axis + side for axis in range(axes) for side in (0, axes)])
+def join(band: np.ndarray, rows: slice, sides: tuple[int, ...]) -> np.ndarray:
+    """These rows of a band, without what its chunks hold beyond the sides."""
+    axes = len(sides)
+    tiles = band[(slice(None),) * axes + (rows,)]
+    tiles = tiles.transpose([axes, *(n + part for n in range(axes) for part in (0, axes + 1))])
     joined = np.empty(tiles.shape, tiles.dtype)
     if math.prod(last := tiles.shape[-2:]) <= 4:  # NumPy would copy a pixel at a time
         for channel in np.ndindex(last):
             joined[..., *channel] = tiles[..., *channel]
     else:
         joined[...] = tiles
-    return joined.reshape([math.prod(tiles.shape[2 * n : 2 * n + 2]) for n in range(axes)])
+    padded = (math.prod(tiles.shape[n : n + 2]) for n in range(1, tiles.ndim, 2))
+    return joined.reshape(len(tiles), *padded)[:, *map(slice, sides)]
 
 
-def locate(dataset: h5py.Dataset) -> Rows | None:
+def locate(dataset: h5py.Dataset, room: int, only_whole: bool) -> Rows | None:
+    """Unless its places would take more bytes than `room`."""
     dtype, shape, file = dataset.dtype, dataset.shape, dataset.file
     if not (dtype.kind in "iuf" and dtype.isnative and all(shape) and sys.platform != "win32"):
         return None
@@ -106,12 +112,15 @@ def locate(dataset: h5py.Dataset) -> Rows | None:
     filters = [settings.get_filter(n)[0] for n in range(settings.get_nfilters())]
     if filters and not (filters[-1] in _DECODERS and filters[:-1] in ([], [_SHUFFLE])):
         return None
-    if (
-        places := _chunks(dataset, len(filters)) if dataset.chunks else _one_piece(dataset)
-    ) is None:
+    chunk = dataset.chunks or shape
+    if only_whole and (filters or chunk[1:] != shape[1:]):
         return None
-    path, stamp = os.path.abspath(file.filename), _stamp(file.id.get_vfd_handle())
-    return Rows(path, stamp, Field(shape[1:], dtype), dataset.chunks or shape, filters, places)
+    most = min(room // 24, _MOST_CHUNKS)
+    places = _chunks(dataset, len(filters), most) if dataset.chunks else _one_piece(dataset)
+    if places is None:
+        return None
+    path, stamp = os.path.realpath(file.filename), _stamp(file.id.get_vfd_handle())
+    return Rows(path, stamp, Field(shape[1:], dtype), chunk, filters, places)
 
 
 def _one_piece(dataset: h5py.Dataset) -> np.ndarray | None:
@@ -119,13 +128,13 @@ def _one_piece(dataset: h5py.Dataset) -> np.ndarray | None:
     return None if start is None else np.array([start, dataset.nbytes, 0], ndmin=dataset.ndim + 1)
 
 
-def _chunks(dataset: h5py.Dataset, filters: int) -> np.ndarray | None:
+def _chunks(dataset: h5py.Dataset, filters: int, most: int) -> np.ndarray | None:
     """If all were written."""
     chunk, found = np.array(dataset.chunks), list[h5py.h5d.StoreInfo]()
-    size = chunk.prod() * dataset.dtype.itemsize
-    if size >= _SMALLEST_CHUNK and hasattr(dataset.id, "chunk_iter"):  # older HDF5 lacks it
+    size, grid = chunk.prod() * dataset.dtype.itemsize, -(-np.array(dataset.shape) // chunk)
+    can_list = hasattr(dataset.id, "chunk_iter")  # older HDF5 cannot
+    if can_list and size >= _SMALLEST_CHUNK and grid.prod() <= most:
         dataset.id.chunk_iter(found.append)
-    grid = -(-np.array(dataset.shape) // chunk)
     if len(found) != grid.prod():
         return None
     corners, skipped, starts, sizes = map(np.array, zip(*found, strict=True))

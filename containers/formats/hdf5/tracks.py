@@ -1,8 +1,6 @@
 """One key's data sets, one in each episode, as numbers, text or image files."""
 
-import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +13,7 @@ from containers.formats.hdf5 import plain
 from containers.formats.hdf5.episodes import as_data_errors, row_bytes
 from containers.formats.recent import Memory
 from containers.formats.tracks import PictureTrack, Track, read_chunked
-from containers.schema import byte_size, copy_rows, is_consecutive
+from containers.schema import TEXT, byte_size, copy_rows, is_consecutive
 
 # HDF5 may hold one chunk of each open data set, up to this size. With none, it would read a
 # chunk that splits the rows a few bytes at a time.
@@ -50,11 +48,6 @@ class _Storage(NamedTuple):
     length: int
     step: int  # frames that have to be decompressed together
     rows: plain.Rows | None
-
-    @classmethod
-    def of(cls, dataset: h5py.Dataset) -> "_Storage":
-        is_filtered = dataset.chunks and dataset.id.get_create_plist().get_nfilters()
-        return cls(len(dataset), dataset.chunks[0] if is_filtered else 1, plain.locate(dataset))
 
     @property
     def nbytes(self) -> int:
@@ -91,8 +84,8 @@ class Numbers(Track):
         rows: np.ndarray,
     ) -> None:
         first, stop = int(frames[0]), int(frames[-1]) + 1
-        if storage.rows and not (storage.rows.are_whole or self.is_small):
-            self._join(sequence, storage.rows, frames, out, rows)
+        if storage.rows and not storage.rows.are_whole:
+            self._join(sequence, storage, frames, out, rows)
         elif storage.step > 1:
             read_chunked(frames, out, rows, storage.step, partial(self._chunk, sequence, storage))
         elif is_consecutive(frames) and is_consecutive(rows):
@@ -106,10 +99,28 @@ class Numbers(Track):
             self._fill(sequence, storage, list(zip(frames.tolist(), targets, strict=True)))
 
     def _storage(self, sequence: int, stop: int) -> _Storage:
-        storage = self._memory.note((sequence, self.key), lambda: self._use(sequence, _Storage.of))
+        storage = self._memory.note((sequence, self.key), lambda: self._look(sequence))
         if stop > storage.length:
             raise self._changed(sequence)
         return storage
+
+    def _look(self, sequence: int) -> _Storage:
+        def look(dataset: h5py.Dataset) -> _Storage:
+            if not self._fits(dataset):
+                raise self._changed(sequence)
+            is_filtered = dataset.chunks and dataset.id.get_create_plist().get_nfilters()
+            only_whole = isinstance(self, Encoded) or self.is_small
+            rows = plain.locate(dataset, self._memory.room_for_notes, only_whole)
+            return _Storage(len(dataset), dataset.chunks[0] if is_filtered else 1, rows)
+
+        return self._use(sequence, look)
+
+    def _fits(self, dataset: h5py.Dataset) -> bool:
+        shape, dtype = dataset.shape[1:] + dataset.dtype.shape, dataset.dtype.base
+        is_text = h5py.check_string_dtype(dataset.dtype) is not None
+        return shape == self.field.shape and (
+            is_text if self.field.dtype == TEXT else np.can_cast(dtype, self.field.dtype)
+        )
 
     def _name(self, sequence: int) -> str:
         return f"{self._places[sequence][1].rstrip('/')}/{self.key}"
@@ -122,24 +133,40 @@ class Numbers(Track):
     def _join(
         self,
         sequence: int,
-        found: plain.Rows,
+        storage: _Storage,
         frames: np.ndarray,
         out: np.ndarray,
         rows: np.ndarray,
     ) -> None:
-        sides, step = tuple(map(slice, found.field.shape)), found.chunk[0]
-        wanted = zip((frames % step).tolist(), rows.tolist(), strict=True)
-        for number, count in Counter((frames // step).tolist()).items():
-            own = list(itertools.islice(wanted, count))
-            first, stop = (0, step) if found.filters else (own[0][0], own[-1][0] + 1)
-            read = partial(found.band, number=number, first=first, stop=stop)
-            load = partial(self._plainly, sequence, found, read)
-            is_kept = found.filters and step > 1
-            band = (
-                self._memory.chunk((sequence, self.key, number, step), load) if is_kept else load()
-            )
-            for place, row in own:
-                out[row] = plain.join_row(band, place - first)[sides]
+        assert storage.rows
+        step = storage.rows.chunk[0]
+        for number in dict.fromkeys((frames // step).tolist()):
+            own = slice(*frames.searchsorted([number * step, (number + 1) * step]))
+            first, last = (places := frames[own] % step)[[0, -1]].tolist()
+            joined = self._band(sequence, storage, number, first, last + 1)
+            copy_rows(joined, places - first, out, rows[own])
+
+    def _band(
+        self, sequence: int, storage: _Storage, number: int, first: int, stop: int
+    ) -> np.ndarray:
+        """These of its rows. One that is decompressed is kept, and joined whole at its next use."""
+        found = storage.rows
+        assert found
+        name, sides, step = (sequence, self.key, number, "band"), found.field.shape, storage.step
+
+        def read(first: int, stop: int) -> np.ndarray:
+            return self._plainly(sequence, found, lambda f: found.band(f, number, first, stop))
+
+        if step == 1:
+            return plain.join(read(first, stop), slice(None), sides)
+        if (band := self._memory.kept(name)) is None:
+            band = read(0, min(step, storage.length - number * step))
+            self._memory.keep(name, band, band.nbytes)
+            return plain.join(band, slice(first, stop), sides)
+        if band.ndim > 1 + len(sides):
+            band = np.ascontiguousarray(plain.join(band, slice(None), sides))
+            self._memory.keep(name, band, band.nbytes)
+        return band[first:stop]
 
     def _fill(self, sequence: int, storage: _Storage, runs: Runs) -> None:
         def from_library(dataset: h5py.Dataset) -> None:
@@ -196,6 +223,10 @@ class Text(Numbers):
 
 
 class Encoded(PictureTrack, Numbers):
+    def _fits(self, dataset: h5py.Dataset) -> bool:
+        """Its rows may have any length, and the decoder judges them."""
+        return dataset.dtype.kind not in "iuf" or dataset.dtype == np.uint8
+
     def image_file(self, sequence: int, frame: int) -> bytes:
         storage = self._storage(sequence, frame + 1)
         if storage.rows and storage.rows.are_whole:

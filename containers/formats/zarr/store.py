@@ -25,7 +25,7 @@ class _Array:
             name, lambda a: (a.shape, a.dtype, a.chunks, getattr(a, "shards", None) or a.chunks)
         )
         self._way: direct.Direct | None = None
-        if len(listing.templates) == len(listing.metadata) == 1:
+        if len(listing.templates) == len(listing.metadata) == 1 and name != ENDS:
             [template] = listing.templates
             self._way = archive.use(name, lambda a: direct.way_for(a, described, template))
         [*_, last] = described.get("codecs") or [described.get("compressor") or {}]
@@ -104,6 +104,7 @@ class ZarrStore(TrackStore):
                 )
             if surplus := array.shape[0] - ends[-1]:
                 findings.ignored.append(f"{name} has {surplus:,} rows past the last episode")
+        archive.memory.clear()  # or a zip's long directory would be held twice, by zarr and by us
         super().__init__(f"zarr at {path}", np.diff(ends, prepend=0).tolist(), tracks, findings)
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from containers import open_store
 from containers.errors import DataError
+from containers.formats import recent
+from containers.formats.hdf5 import plain
 from dataloader import SeqDataLoader
 from tests.containers.formats.readings import (
     RED,
@@ -220,13 +222,17 @@ def test_rows_are_read_past_the_library_only_as_they_lie(
     assert bool(reads) != is_plain
 
 
-@pytest.mark.parametrize("chunks", [(8, 12, 20, 1), (2, 30, 19, 2), (3, 16, 16, 3)])
+@pytest.mark.parametrize(
+    "chunks", [(8, 12, 20, 1), (64, 30, 30, 3), (2, 30, 19, 2), (3, 16, 16, 3)]
+)
 def test_a_deflated_chunk_of_colours_is_inflated_once_and_its_damage_named(
     chunks, tmp_path, monkeypatch
 ):
     values = np.random.default_rng(0).integers(0, 9, (20, 30, 30, 3), np.uint8)
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
-        dataset = file.create_dataset("rgb", data=values, chunks=chunks, compression="gzip")
+        dataset = file.create_dataset(
+            "rgb", data=values, chunks=chunks, compression="gzip", maxshape=(None, 30, 30, 3)
+        )
         count, start = dataset.id.get_num_chunks(), dataset.id.get_chunk_info(0).byte_offset
         if not hasattr(dataset.id, "chunk_iter"):
             pytest.skip("this HDF5 cannot list chunks")
@@ -256,6 +262,28 @@ def test_rows_that_have_moved_in_their_file_are_found_again(tmp_path):
     shutil.copyfile(tmp_path / "short", tmp_path / "a.h5")
     with pytest.raises(DataError, match="has changed"):
         store.read([2], "action")
+
+
+@pytest.mark.parametrize("other", [np.ones((3, 1200), "u1"), np.ones((3, 1000), "f4")])
+def test_a_file_that_was_made_anew_with_other_rows_is_refused(other, tmp_path):
+    for name, values in [("a.h5", np.ones((3, 1000), "u1")), ("other", other)]:
+        with h5py.File(tmp_path / name, "w") as file:
+            file["x"] = values
+    store = opened(tmp_path / "a.h5")
+    (tmp_path / "other").replace(tmp_path / "a.h5")
+    with pytest.raises(DataError, match="has changed"):
+        store.read([1])
+
+
+def test_chunks_whose_places_do_not_fit_in_memory_are_not_listed_again(tmp_path, monkeypatch):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for key in "abcdef":
+            file.create_dataset(key, data=np.ones((100, 300)), chunks=(1, 300))
+    calls, locate = [], plain.locate
+    monkeypatch.setattr(recent, "_NOTES", recent._Recent(9000))
+    monkeypatch.setattr(plain, "locate", lambda *a: calls.append(1) or locate(*a))
+    store = opened(tmp_path)
+    assert all(store.read([frame]).f.all() for frame in range(5)) and len(calls) == 6
 
 
 def test_aloha_has_a_file_for_each_episode(tmp_path):
