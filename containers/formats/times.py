@@ -4,6 +4,7 @@ import calendar
 import re
 from collections.abc import Collection, Iterable
 from decimal import Decimal
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,11 +27,19 @@ def frame_number(text: str) -> Decimal:
 
 
 def frame_numbers(texts: Collection[str]) -> dict[str, Decimal]:
-    """Seen together, they tell ROS's `f"{secs}.{nsecs}"` from decimals: it has no leading zeros."""
-    tails = [text[11:] for text in texts if re.fullmatch(DECIMAL_TIME, text)]
-    are_unpadded = len(tails) == len(texts) and max(map(len, tails), default=0) == 9
-    are_unpadded = are_unpadded and not any(tail[0] == "0" and tail[1:] for tail in tails)
-    return {text: frame_number(text.replace(".", "_") if are_unpadded else text) for text in texts}
+    """Seen together, they tell decimals from ROS's `f"{secs}.{nsecs}"`, which lacks zeros."""
+    plain = {text: frame_number(text) for text in texts}
+    tails = [text[11:] for text in plain if re.fullmatch(DECIMAL_TIME, text)]
+    if len(tails) < len(plain) or max(map(len, tails), default=0) != 9 or len(tails) < 3:
+        return plain
+    if any(tail[0] == "0" and tail[1:] for tail in tails):
+        return plain
+    padded = {text: frame_number(text.replace(".", "_")) for text in plain}
+    return min(plain, padded, key=_unevenness)
+
+
+def _unevenness(numbers: dict[str, Decimal]) -> float:
+    return float(np.std([float(b - a) for a, b in pairwise(sorted(numbers.values()))]))
 
 
 def _split(text: str) -> tuple[int, str]:

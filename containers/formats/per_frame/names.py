@@ -17,10 +17,14 @@ _USUAL_NAMES = re.compile(r"(?:[0-9]{1,18}_[0-9]{1,18}\.json/)++")
 
 _TIME = re.compile(f"{times.TIME}|{times.DECIMAL_TIME}")
 _FRAME_WORD = re.compile(r"(?i)(frame|step)[-_]?$")
-_SEQUENCE = "seq|sequence|ep|episode|demo|traj|scene|run"
+_SEQUENCE = (
+    "seq|sequence|ep|episode|demo|demonstration|traj|trajectory|scene|run|rollout|trial|take|clip"
+    "|video|drive|object"
+)
 _SEQUENCE_WORD = re.compile(rf"(?i)(?<![a-z])({_SEQUENCE})[-_]?$")
 _GROUP_WORD = re.compile(rf"(?i)(?<![a-z])({_SEQUENCE}|cam|camera|view)[-_]?$")
 _SEQUENCE_HOLE = re.compile(rf"\{{({_SEQUENCE})(?![a-z])")
+_FRAME_HOLE = re.compile(r"frame|step|\{(t|time)(?![a-z])")
 _SAY_WHICH = (
     "Say which number is which with open_store(name_template=...), such as "
     "'frame{frame}_cam0.json' or 'frame{frame}_episode{sequence}.json'"
@@ -52,17 +56,14 @@ def number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numbe
             "open_store(name_template=...), such as '{sequence}_{frame}.json'"
         )
     is_plain = {"".join(around) for around in examples} <= {"_", "-"}
-    if (
-        len(names) > 1
-        and not is_plain
-        and len({each[0] for each in numbers if each[1:]}) == len(names)
-    ):
+    firsts = {each[0] for each in numbers if each[1:]}
+    if not is_plain and len(firsts) == len(names) > 1:
         raise DataError(
             f"by their last two numbers, names like {min(names)!r} in {folder} would each be a "
             f"sequence of one frame. {_SAY_WHICH}"
         )
     for around, name in examples.items():
-        if len(around) > 2 and _is_frame_first(*around[-3:-1]):
+        if len(around) > 2 and len(firsts) > 1 and _is_frame_first(*around[-3:-1]):
             raise DataError(
                 f"the last number of names like {name!r} in {folder} seems not to count frames. "
                 f"{_SAY_WHICH}"
@@ -108,10 +109,20 @@ def number_by_template(template: str, entries: list[str]) -> tuple[list[str], _N
     pattern = re.compile(
         before + "".join(f"([0-9]{{{w},}}?){text}" for w, text in zip(widths, after, strict=True))
     )
-    is_sequence_last = _SEQUENCE_HOLE.match(holes[-1]) and not _SEQUENCE_HOLE.match(holes[0])
-    direction = -1 if holes[0].startswith("{frame") or is_sequence_last else 1
+    direction = -1 if _is_reversed(template, holes[0], holes[-1]) else 1
     matches = [match for name in entries if (match := pattern.fullmatch(name))]
     return [m.string for m in matches], [list(m.groups()[::direction]) for m in matches]
+
+
+def _is_reversed(template: str, first: str, last: str) -> bool:
+    """Whether the frame comes before the sequence, by the names of their placeholders."""
+    if _FRAME_HOLE.search(last) or _FRAME_HOLE.search(first):
+        return not _FRAME_HOLE.search(last)
+    if _SEQUENCE_HOLE.match(first) or not _SEQUENCE_HOLE.match(last):
+        return False
+    if re.match(r"\{seq(?![a-z])", last):  # which counts frames in ROS
+        raise ValueError(f"name_template={template!r} is ambiguous: call one of the two {{frame}}")
+    return True
 
 
 def sequence_and_frame(folder: Path, numbers: _Numbers) -> tuple[np.ndarray, np.ndarray]:
