@@ -17,30 +17,30 @@ class Heirs:
 
     def __init__(self, kept: Callable[[], list[np.ndarray]]) -> None:
         self._kept = weakref.WeakMethod(kept)
-        self._children: list[_Child] = []
+        self._children: set[_Child] = set()
         _everyone.add(self)
 
     def release_ended(self) -> None:
-        for child in [each for each in self._children if each.has_ended()]:
-            self._children.remove(child)
+        self._children -= {each for each in list(self._children) if each.has_ended()}
 
     def _expect_child(self) -> None:
+        self.release_ended()  # the loader may be idle
         if (kept := self._kept()) and (arrays := kept()):
             ours, theirs = os.pipe()
             _forking.ends.append(theirs)
-            self._children.append(_Child(ours, arrays))
+            self._children.add(_Child(ours, arrays))
 
 
 class _Child:
     """Only it has the other end of this pipe."""
 
     def __init__(self, pipe: int, inherited: list[np.ndarray]) -> None:
-        self._inherited, self._poller = inherited, select.poll()
-        self._poller.register(pipe, select.POLLIN)
+        self._pipe, self._inherited = pipe, inherited
         weakref.finalize(self, os.close, pipe)
 
     def has_ended(self) -> bool:
-        return bool(self._poller.poll(0))
+        (poller := select.poll()).register(self._pipe, select.POLLIN)  # threads cannot share one
+        return bool(poller.poll(0))
 
 
 def _before_fork() -> None:

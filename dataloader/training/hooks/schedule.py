@@ -13,6 +13,7 @@ from dataloader.training.trainer import Trainer
 from dataloader.training.triggers import is_pair
 
 FACTOR = "back_off_factor"  # in a parameter group: what BackOff has multiplied its rate by
+_LAST = "last_call_of_function"
 _ALWAYS = (1, "iteration")
 
 
@@ -94,11 +95,13 @@ class Schedule(Hook):
         self._note_count()
 
     def state_dict(self) -> dict[str, Any]:
-        return self._last if self._is_function else self._schedule.state_dict()
+        if self._is_function:
+            return {_LAST: self._last} if self._last else {}
+        return self._schedule.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if not self._is_function:
+        if self._is_function and _LAST in state:
+            self._last, self._is_resumed = dict(state[_LAST]), True
+        elif not (self._is_function or _LAST in state):
             self._schedule.load_state_dict(dict(state))
-        elif "rate" in state:
-            self._last, self._is_resumed = dict(state), True
         self._note_count()

@@ -165,7 +165,7 @@ def test_a_forked_child_neither_uses_nor_harms_its_parents_loader():
 
 def test_a_forked_child_keeps_its_batch_while_the_parent_goes_on():
     code = """
-        import os, weakref
+        import os, resource, weakref
         from dataloader import SeqDataLoader
         from tests.support import CodedStore
 
@@ -173,6 +173,9 @@ def test_a_forked_child_keeps_its_batch_while_the_parent_goes_on():
         batches, (gate, opener) = iter(loader), os.pipe()
         batch = next(batches)
         before, slot = batch.obs.rgb.copy(), weakref.ref(batch.obs.rgb.base)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+        for _ in range(50):  # those that have ended cost no descriptor
+            os.wait() if os.fork() else os._exit(0)
         if not os.fork():
             os.read(gate, 1)
             print((batch.obs.rgb == before).all(), flush=True)

@@ -122,6 +122,14 @@ def test_a_resume_takes_a_changed_schedule_at_once(scale, expected):
     assert rates_used(second, 5) == expected
 
 
+def test_a_resume_may_put_a_scheduler_in_the_place_of_a_function():
+    (first := one_weight([Schedule(lambda step: 1)], batches=2)).fit((3, "iteration"))
+    second = one_weight(batches=2, rate=1)
+    second.add_hook(Schedule(lr_scheduler.ExponentialLR(second.optimizer, 2)))
+    second.load_state_dict(first.state_dict())
+    assert rates_used(second, 5) == [1, 2]
+
+
 def test_stepping_a_managed_scheduler_is_an_error():
     def run(every):
         scheduler = lr_scheduler.ExponentialLR((trainer := one_weight(rate=1)).optimizer, 2)
