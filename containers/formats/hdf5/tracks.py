@@ -20,6 +20,7 @@ from containers.schema import TEXT, byte_size, copy_rows, is_consecutive
 _HELD_CHUNK = 1 << 20
 _DATASET_BYTES, _FILE_BYTES = 16 << 10, 4 << 20  # the least for one; the most for those of a file
 _SLAB_BYTES = 1 << 16  # below this, one read of many rows is as quick as that of one
+_LONG_READ = 16  # rows
 
 Runs = list[tuple[int, np.ndarray]]  # a first frame, and the array for it and the next ones
 
@@ -67,12 +68,17 @@ class Numbers(Track):
         return path if group == "/" else f"{path}:{group}"
 
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
-        storage = self._storage(sequence, int(frames[-1]) + 1)
+        stop = int(frames[-1]) + 1
+        if self.is_small and len(frames) == stop > _LONG_READ:  # as when a loader loads it, once
+            values = self._use(sequence, partial(self._slice, start=0, stop=stop), stop)
+            copy_rows(values, frames, out, rows)
+            return
+        storage = self._storage(sequence, stop)
         try:
             self._read(sequence, storage, frames, out, rows)
         except _Moved:
             self._memory.clear()
-            storage = self._storage(sequence, int(frames[-1]) + 1)._replace(rows=None)
+            storage = self._storage(sequence, stop)._replace(rows=None)
             self._read(sequence, storage, frames, out, rows)
 
     def _read(
@@ -106,8 +112,6 @@ class Numbers(Track):
 
     def _look(self, sequence: int) -> _Storage:
         def look(dataset: h5py.Dataset) -> _Storage:
-            if not self._fits(dataset):
-                raise self._changed(sequence)
             is_filtered = dataset.chunks and dataset.id.get_create_plist().get_nfilters()
             only_whole = isinstance(self, Encoded) or self.is_small
             rows = plain.locate(dataset, self._memory.room_for_notes, only_whole)
@@ -209,7 +213,7 @@ class Numbers(Track):
         path, name = self._places[sequence][0], self._name(sequence)
 
         def use(file: _OpenFile) -> Any:
-            if len(dataset := file[name]) < length:
+            if len(dataset := file[name]) < length or not self._fits(dataset):
                 raise self._changed(sequence)
             return fn(dataset)
 

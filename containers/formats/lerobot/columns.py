@@ -1,6 +1,7 @@
 """The tracks that lie in parquet files: numbers, text, images, and the task's wording."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from containers.store import REMEDY
 _FEW_GROUPS = 16
 _PARSED = 10  # times its stored size that a footer takes in memory, rounded up from 7
 _LARGE_ROWS = 16  # at a time, since Arrow cannot hold 2 GiB of images in one piece
+_BLOCK_ROWS = 8192  # about; a call to Arrow costs as much as converting so many small rows
 
 
 class Tables:
@@ -29,34 +31,39 @@ class Tables:
     def __init__(self, episodes: list[Episode]) -> None:
         self.episodes, self.small, self._memory = episodes, set[str](), Memory()
 
-    def column(self, table: Table, group: int, key: str, convert: Callable[[Any], Any]) -> Any:
+    def column(self, table: Table, groups: range, key: str, convert: Callable[[Any], Any]) -> Any:
         """`convert` of Arrow's column, which is kept if it gives `Values`."""
-        if (kept := self._memory.kept((table.path, group, key))) is not None:
+        if (kept := self._memory.kept((table.path, groups, key))) is not None:
             return kept
         names = tuple(n for n in table.columns if n in self.small) if key in self.small else (key,)
-        read = partial(self._read, table, group, list(names))
-        result = convert(self._memory.chunk((table.path, group, names), read)[key])
+        read = partial(self._read, table, groups, list(names))
+        result = convert(self._memory.chunk((table.path, groups, names), read)[key])
         if isinstance(result, parquet.Values):
-            self._memory.keep((table.path, group, key), result, 2 * result.array.nbytes)
+            self._memory.keep((table.path, groups, key), result, 2 * result.array.nbytes)
         return result
 
-    def _read(self, table: Table, group: int, names: list[str]) -> Any:
+    def _read(self, table: Table, groups: range, names: list[str]) -> Any:
         with parquet.open_parquet(table.path, self._memory.kept(table.path)) as file:
             if file.num_row_groups > _FEW_GROUPS:
                 footer = file.metadata
                 self._memory.keep(table.path, footer, _PARSED * footer.serialized_size)
             if names[0] in self.small:
-                return file.read_row_group(group, names, use_threads=False)
-            batches = file.iter_batches(_LARGE_ROWS, [group], names, use_threads=False)
+                return file.read_row_groups(groups, names, use_threads=False)
+            batches = file.iter_batches(_LARGE_ROWS, groups, names, use_threads=False)
             return parquet.arrow().Table.from_batches(batches)
 
-    def parts(self, sequence: int, frames: np.ndarray) -> Iterator[tuple[int, Any, np.ndarray]]:
-        """Each row group of these frames, which of them are in it, and their rows there."""
+    def parts(
+        self, sequence: int, frames: np.ndarray, in_blocks: bool = False
+    ) -> Iterator[tuple[range, Any, np.ndarray]]:
+        """The row groups of these frames, which of them are in each, and their rows there."""
         episode = self.episodes[sequence]
-        groups, places = episode.table.groups.locate(episode.start + frames)
-        for group in range(groups[0], groups[-1] + 1):
-            if (own := groups == group).any():
-                yield group, own, places[own]
+        rows, spans = episode.start + frames, episode.table.groups
+        count = len(spans.edges) - 1
+        step = max(_BLOCK_ROWS * count // spans.total, 1) if in_blocks else 1
+        firsts = spans.locate(rows)[0] // step * step
+        for first in range(firsts[0], firsts[-1] + 1, step):
+            if (own := firsts == first).any():
+                yield range(first, min(first + step, count)), own, rows[own] - spans.edges[first]
 
 
 class _InTables(Track):
@@ -70,6 +77,15 @@ class _InTables(Track):
 
 class Column(_InTables):
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
+        """Whoever reads a whole episode's numbers mostly goes on to the next episodes."""
+        if self.key in self._tables.small and len(frames) == self._tables.episodes[sequence].length:
+            with suppress(DataError):  # it may be that of another group in the block
+                return self._read(sequence, frames, out, rows, in_blocks=True)
+        return self._read(sequence, frames, out, rows, in_blocks=False)
+
+    def _read(
+        self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray, in_blocks: bool
+    ) -> None:
         table = self._tables.episodes[sequence].table
 
         def convert(column: Any) -> parquet.Values:
@@ -80,8 +96,8 @@ class Column(_InTables):
                     f"{self.key!r} in {table.path} is unlike elsewhere: {error}"
                 ) from None
 
-        for group, own, places in self._tables.parts(sequence, frames):
-            values = self._tables.column(table, group, self.key, convert)
+        for groups, own, places in self._tables.parts(sequence, frames, in_blocks):
+            values = self._tables.column(table, groups, self.key, convert)
             for frame in frames[own][~values.is_sound[places]]:
                 raise DataError(
                     f"{self.key!r} is null or not {self.field} in frame {frame} of sequence "
@@ -98,9 +114,9 @@ class Images(PictureTrack, _InTables):
         self._root = root
 
     def image_file(self, sequence: int, frame: int) -> bytes | None:
-        [(group, _, [row])] = self._tables.parts(sequence, np.array([frame]))
+        [(groups, _, [row])] = self._tables.parts(sequence, np.array([frame]))
         table = self._tables.episodes[sequence].table
-        cell = self._tables.column(table, group, self.key, lambda column: column[int(row)].as_py())
+        cell = self._tables.column(table, groups, self.key, lambda column: column[int(row)].as_py())
         if isinstance(cell, dict):
             cell = cell.get("bytes") or cell.get("path")
         if not isinstance(cell, str):

@@ -70,8 +70,28 @@ def field_of_column(column: Any) -> Field:
     raise ValueError("bytes, which are never unpickled" if is_bytes else f"of type {column.type}")
 
 
+def _as_it_is(column: Any, field: Field) -> np.ndarray | None:
+    """The usual column: of the field's type, without nulls or lists of other lengths."""
+    rows = len(column)
+    for side in field.shape:
+        if column.null_count or not hasattr(column.type, "value_type"):
+            return None
+        if getattr(column.type, "list_size", None) != side and np.any(
+            _list_lengths(column) != side
+        ):
+            return None
+        column = _plain(column.flatten())
+    is_alike = field.dtype.kind in "iuf" and column.type == arrow().from_numpy_dtype(field.dtype)
+    return (
+        column.to_numpy().reshape(rows, *field.shape)
+        if is_alike and not column.null_count
+        else None
+    )
+
+
 def to_values(column: Any, field: Field) -> Values:
-    column = _plain(column)
+    if (array := _as_it_is(column := _plain(column), field)) is not None:
+        return Values(array, np.ones(len(array), bool))
     is_sound, owners = np.ones(len(column), bool), np.arange(len(column))
     for side in field.shape:
         if (lengths := _list_lengths(column)) is None:  # a lone number in place of a list of one

@@ -355,8 +355,23 @@ def test_a_footer_is_parsed_once_for_all_row_groups(tmp_path, monkeypatch):
         return opening(path, metadata=metadata)
 
     monkeypatch.setattr(pq, "ParquetFile", counting)
-    assert store.read(range(40))["index"].tolist() == list(range(40))
+    assert store.read(range(39))["index"].tolist() == list(range(39))
     assert parsed == [True, *[False] * 19]
+    assert store.read(range(40))["index"].tolist() == list(range(40)) and len(parsed) == 21
+
+
+def test_a_damaged_row_group_harms_no_episode_that_is_read_with_it(tmp_path):
+    [path] = write_lerobot(tmp_path, lengths=[4, 4], cameras={}).glob("data/*/*")
+    write_table(path, table := pq.read_table(path), group=4)
+    store, expected = open_store(tmp_path), table["index"].to_pylist()
+    columns = pq.read_metadata(path).row_group(1).to_dict()["columns"]
+    [start] = [each["data_page_offset"] for each in columns if each["path_in_schema"] == "index"]
+    with open(path, "r+b") as file:
+        file.seek(start)
+        file.write(b"\xff" * 12)
+    assert store.read(range(4))["index"].tolist() == expected[:4]
+    with pytest.raises(DataError, match="cannot read"):
+        store.read(range(4, 8))
 
 
 def test_nested_lists_text_and_images_named_by_path(v2):
