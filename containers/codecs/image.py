@@ -59,8 +59,9 @@ def is_image(data: bytes) -> bool:
 def encode(pixels: np.ndarray, codec: str, jpeg_quality: int) -> bytes:
     pixels = np.ascontiguousarray(pixels).reshape(*pixels.shape[:2], -1)
     _check_size(pixels.shape[1], pixels.shape[0])
-    if codec == "png":  # the default level takes three times as long, to save a twentieth
-        return bytes(imagecodecs.png_encode(pixels, level=3))
+    if codec == "png":  # a tenth larger than with a search, and twice as quick to write and read
+        runs, left = imagecodecs.PNG.STRATEGY.RLE, imagecodecs.PNG.FILTER.SUB
+        return bytes(imagecodecs.png_encode(pixels, level=1, strategy=runs, filter=left))
     if pixels.shape[2] == 1:
         return simplejpeg.encode_jpeg(pixels, jpeg_quality, "GRAY", "Gray")
     return simplejpeg.encode_jpeg(pixels, jpeg_quality, "RGB", "420")
