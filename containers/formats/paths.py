@@ -20,20 +20,23 @@ def natural(text: str) -> list[Any]:
 def walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
     """Like `os.walk`, with relative folders that end in "/", through links but not in circles."""
 
-    def visit(folder: str, above: frozenset[str]) -> Iterator[tuple[str, list[str], list[str]]]:
-        if (real := os.path.realpath(root / folder)) in above:
-            return
-        folders, files = list[str](), list[str]()
-        with os.scandir(root / folder) as entries:
+    def visit(folder: str, reals: tuple[str, ...]) -> Iterator[tuple[str, list[str], list[str]]]:
+        folders, files, links = list[str](), list[str](), set[str]()
+        with os.scandir(f"{root}/{folder}") as entries:
             for entry in entries:
-                if not entry.name.startswith(_JUNK):
-                    (folders if entry.is_dir() else files).append(entry.name)
+                if entry.name.startswith(_JUNK):
+                    continue
+                (folders if entry.is_dir() else files).append(entry.name)
+                if entry.is_symlink():
+                    links.add(entry.name)
         folders.sort()
         yield folder, folders, files
         for name in folders:
-            yield from visit(f"{folder}{name}/", above | {real})
+            real = os.path.join(reals[-1], name)
+            if (real := os.path.realpath(real) if name in links else real) not in reals:
+                yield from visit(f"{folder}{name}/", (*reals, real))
 
-    return visit("", frozenset())
+    return visit("", (os.path.realpath(root),))
 
 
 def find(path: Path, suffixes: tuple[str, ...]) -> tuple[Path, list[str]]:

@@ -80,7 +80,7 @@ class Archive:
     def _walked(self) -> list[str]:
         found = []
         for folder, _, names in paths.walk(self.path):
-            is_array = (self.path / folder / ".zarray").exists()  # hidden, so not among the names
+            is_array = os.path.exists(f"{self.path}/{folder}.zarray")  # hidden, so not listed
             found += [folder + name for name in [*names, *[".zarray"] * is_array]]
         return found
 
@@ -97,11 +97,7 @@ class Archive:
         """Refuses pickles. It must come before `use`, as merely opening an array may load one."""
         with self._naming(name):
             for base in listing.metadata:
-                if self._is_zip:
-                    with zipfile.ZipFile(self.path) as archive:
-                        described = json.loads(archive.read(f"{self._prefix}{name}/{base}"))
-                else:
-                    described = json.loads((self.path / name / base).read_bytes())
+                described = json.loads(self._read(f"{name}/{base}") or b"")
                 if "pickle" in json.dumps(described | {"attributes": None}).lower():
                     raise ValueError("it holds pickles, which are never loaded")
             return described
@@ -120,21 +116,22 @@ class Archive:
 
     def decode(self, name: str, way: direct.Direct, number: int) -> np.ndarray | None:
         """A chunk of that array, unless it is absent."""
-        _zarr()
-        file = f"{self._prefix}{name}/{way.template.format(number)}"
+        _zarr()  # which registers codecs
+        with self._naming(name):
+            data = self._read(f"{name}/{way.template.format(number)}")
+            return None if data is None else way.decode(data)
 
+    def _read(self, file: str) -> bytes | None:
         def unzip(archive: zipfile.ZipFile) -> bytes | None:
             with suppress(KeyError):
-                return archive.read(file)
+                return archive.read(self._prefix + file)
             return None
 
-        with self._naming(name):
-            if self._is_zip:
-                data = self.memory.using("zip", lambda: zipfile.ZipFile(self.path), unzip)
-                return None if data is None else way.decode(data)
-            with suppress(FileNotFoundError):
-                return way.decode(read_bytes(f"{self.path}/{file}"))
-            return None
+        if self._is_zip:
+            return self.memory.using("zip", lambda: zipfile.ZipFile(self.path), unzip)
+        with suppress(FileNotFoundError):
+            return read_bytes(f"{self.path}/{file}")
+        return None
 
     def use(self, name: str, fn: Callable[[Any], Any]) -> Any:
         """`fn` of the array of that name."""

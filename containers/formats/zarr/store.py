@@ -1,6 +1,7 @@
 """The store over a replay buffer."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from containers.formats import paths
 from containers.formats.tracks import Findings, Track, TrackStore, read_chunked
 from containers.formats.zarr import direct
 from containers.formats.zarr.archive import ENDS, Archive, Listing
-from containers.schema import Field
+from containers.schema import Field, is_consecutive
 from containers.store import REMEDY
 
 
@@ -33,6 +34,7 @@ class _Array:
         self._blosc_files = sorted(listing.templates) if codec == "blosc" else []
         is_sharded = codec == "sharding_indexed"
         self._lost = archive.lost_in_shards(name, listing, described) if is_sharded else set()
+        self.has_sound_shards = is_sharded and not self._lost
 
     def chunk(self, first: int) -> np.ndarray:
         step, way = self.chunks[0], self._way
@@ -71,7 +73,14 @@ class _Key(Track):
         self._array, self._starts, self.field = array, np.r_[0, ends], Field(shape[1:], array.dtype)
 
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
-        read_chunked(self._starts[sequence] + frames, out, rows, self._array.chunks[0], self._chunk)
+        array, frames = self._array, self._starts[sequence] + frames
+        is_fine = array.chunks[0] == 1 or (self.is_small and len(frames) > 2 * array.chunks[0])
+        if is_fine and array.has_sound_shards and is_consecutive(frames):
+            run = slice(int(frames[0]), int(frames[-1]) + 1)
+            with suppress(DataError):  # one call for all; after a fault, one for each to name it
+                out[rows] = array.archive.use(array.name, lambda each: each[run])
+                return
+        read_chunked(frames, out, rows, array.chunks[0], self._chunk)
 
     def _chunk(self, first: int) -> np.ndarray:
         array, step = self._array, self._array.chunks[0]

@@ -116,6 +116,16 @@ def test_a_truncated_shard_is_named_and_harms_no_other(root, index):
     assert (store.read([8, 19]).noise == noise[[8, 19]]).all()
 
 
+@pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
+def test_consecutive_frames_in_shards_take_one_call(root, monkeypatch):
+    group, images = zarr.open_group(root, mode="w"), stacked([20]) + 1
+    group.create_array("meta/episode_ends", data=np.array([20]))
+    group.create_array("data/img", data=images, chunks=(1, 8, 12, 3), shards=(8, 8, 12, 3))
+    store, uses, use = opened(root), [], archive.Archive.use
+    monkeypatch.setattr(archive.Archive, "use", lambda *a: uses.append(1) or use(*a))
+    assert (store.read([9, 6, 7, 8]).img == images[[9, 6, 7, 8]]).all() and len(uses) == 1
+
+
 def test_jpeg_xl_as_umi_writes_it_stays_red(root):
     put(root, "meta/episode_ends", np.array([2]), (1,))
     put(root, "data/camera0_rgb", np.stack([RED, RED[..., ::-1]]), (1, 16, 16, 3))
