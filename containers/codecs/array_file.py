@@ -1,7 +1,7 @@
 """Array files. Each gives key chain -> array; a file that is one bare array gives the chain ""."""
 
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -23,7 +23,7 @@ def flatten(tree: Any, prefix: str = "") -> Arrays:
     return {prefix: finish_text(array, field)}
 
 
-def read_hdf5(file: IO[bytes]) -> Arrays:
+def read_hdf5(file: IO[bytes], only: Collection[str] = ()) -> Arrays:
     import h5py
 
     def load(node: Any) -> Any:
@@ -32,19 +32,21 @@ def read_hdf5(file: IO[bytes]) -> Arrays:
         return (node.asstr() if h5py.check_string_dtype(node.dtype) else node)[()]
 
     with h5py.File(file, "r") as root:
-        return flatten(load(root))
+        return flatten(load(root) if not only else {n: load(root[n]) for n in only if n in root})
 
 
-def _read_numpy(file: IO[bytes]) -> Arrays:
-    return flatten(np.load(file, allow_pickle=False))
+def _read_numpy(file: IO[bytes], only: Collection[str]) -> Arrays:
+    found = np.load(file, allow_pickle=False)
+    is_enough = only and isinstance(found, Mapping) and set(only) <= set(found)
+    return flatten({name: found[name] for name in only} if is_enough else found)
 
 
-def _read_pickle(file: IO[bytes]) -> Arrays:
+def _read_pickle(file: IO[bytes], only: Collection[str]) -> Arrays:
     return flatten(restricted_pickle.load(file))
 
 
 # In the order in which they are tried for a name without an extension.
-_READERS: dict[str, Callable[[IO[bytes]], Arrays]] = {
+_READERS: dict[str, Callable[[IO[bytes], Collection[str]], Arrays]] = {
     ".hdf5": read_hdf5,
     ".h5": read_hdf5,
     ".npz": _read_numpy,
@@ -56,5 +58,6 @@ _READERS: dict[str, Callable[[IO[bytes]], Arrays]] = {
 SUFFIXES = tuple(_READERS)
 
 
-def decode(data: bytes, suffix: str) -> Arrays:
-    return _READERS[suffix](io.BytesIO(data))
+def decode(data: bytes, suffix: str, only: Collection[str] = ()) -> Arrays:
+    """If `only` names chains, the others may be left out."""
+    return _READERS[suffix](io.BytesIO(data), only)

@@ -61,7 +61,9 @@ class References:
     def changes_pixels(self) -> bool:
         return self.bgr or self.repeat_grey or self.float_images
 
-    def decode(self, key: str, name: str, out: np.ndarray | None = None) -> Arrays:
+    def decode(
+        self, key: str, name: str, out: np.ndarray | None = None, only: Collection[str] = ()
+    ) -> Arrays:
         """The file's leaves by their chain below `key`. An image may be decoded into `out`."""
         path = self.path(name)
         data = self.read(key, path)
@@ -72,7 +74,7 @@ class References:
         try:
             if decoder or not lower.endswith(array_file.SUFFIXES):
                 return {"": self._decode_image(key, data, decoder, out)}
-            arrays = array_file.decode(data, lower[lower.rindex(".") :])
+            arrays = array_file.decode(data, lower[lower.rindex(".") :], only)
         except (MemoryError, ImportError):
             raise
         except Exception as error:  # the bytes are in memory, so only they can be the cause

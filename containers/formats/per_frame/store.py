@@ -222,8 +222,9 @@ class PerFrameStore(FormatStore):
                 self._decode(column, name, {key: array[cell] for key, array in out.items()})
 
     def _decode(self, column: str, name: str, targets: Arrays) -> None:
-        arrays = self._references.decode(column, name, targets.get(column))
         expected, example = self._contents[column]
+        only = [self._file_leaves[k].chain for k in targets] if len(targets) < len(expected) else ()
+        arrays = self._references.decode(column, name, targets.get(column), only)
         if len(arrays) > len(expected) and column not in self._has_warned:
             self._has_warned.add(column)
             warnings.warn(

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from containers import Container, DataError, Field, Writer, open_store
+from containers.codecs import array_file
 from containers.formats.per_frame import parsing
 from dataloader import SeqDataLoader
 from tests.support import LENGTHS, CodedStore, edit, exact, snapshot, write_frames
@@ -429,6 +430,16 @@ def test_nanoseconds_that_begin_late_stay_exact(tmp_path):
     times = [0.0] * 6 + [1714566645200125697 + 33_333_333 * n for n in range(3)]
     frames = [{"t": time} for time in [float("nan"), *times[1:]]]
     assert open_store(write_frames(tmp_path, frames)).read(range(1, 9)).t.tolist() == times[1:]
+
+
+def test_arrays_of_a_file_that_are_not_wanted_are_not_unpacked(tmp_path, monkeypatch):
+    np.savez(tmp_path / "a.npz", small=[1], large=[2])
+    Container({"small": [3], "large": [4]}).to_hdf5(tmp_path / "b.hdf5")
+    store = open_store(write_frames(tmp_path, [{"a": "a.npz", "b": "b.hdf5"}]))
+    names, flatten = set(), array_file.flatten
+    monkeypatch.setattr(array_file, "flatten", lambda t, p="": names.add(p) or flatten(t, p))
+    assert store.read([0], "*/small") == {"a/small": [[1]], "b/small": [[3]]}
+    assert names == {"", "small"}
 
 
 def named(folder, names):
