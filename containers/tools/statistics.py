@@ -77,9 +77,13 @@ def _tidied(tables: list[Table]) -> list[Table]:
 
 
 def _merged(tables: list[Table]) -> Table:
-    values, places = np.unique(np.concatenate([t[0] for t in tables]), return_inverse=True)
-    counts = np.bincount(places, np.concatenate([t[1] for t in tables]), len(values))
-    return values, counts.astype(np.int64)
+    if len(tables) == 1:
+        return tables[0]
+    values, counts = map(np.concatenate, zip(*tables, strict=True))
+    if counts.sum() < 2 * len(counts):  # mostly distinct, and sorting is far quicker than argsort
+        return np.unique(values.repeat(counts), return_counts=True)
+    values, places = np.unique(values, return_inverse=True)
+    return values, np.bincount(places, counts, len(values)).astype(np.int64)
 
 
 def _quantiles(table: Table, quantiles: Sequence[float]) -> np.ndarray:

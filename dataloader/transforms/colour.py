@@ -118,8 +118,9 @@ class ReverseChannels(PictureTransform):
 
 
 def _reversed(stack: Any, channels: int) -> Any:
-    is_tensor = leaves.is_tensor(stack)
-    return stack[..., [2, 1, 0, 3][:channels]] if is_tensor else reversed_colours(stack)
+    if not leaves.is_tensor(stack):
+        return reversed_colours(stack)
+    return stack.flip(-1) if channels == 3 else stack[..., [2, 1, 0, 3]]
 
 
 class ChannelsFirst(PictureTransform):
