@@ -59,9 +59,11 @@ def is_image(data: bytes) -> bool:
 def encode(pixels: np.ndarray, codec: str, jpeg_quality: int) -> bytes:
     pixels = np.ascontiguousarray(pixels).reshape(*pixels.shape[:2], -1)
     _check_size(pixels.shape[1], pixels.shape[0])
-    if codec == "png":  # a tenth larger than with a search, and twice as quick to write and read
-        runs, left = imagecodecs.PNG.STRATEGY.RLE, imagecodecs.PNG.FILTER.SUB
-        return bytes(imagecodecs.png_encode(pixels, level=1, strategy=runs, filter=left))
+    if codec == "png":
+        # A filter chosen for each row saves about a tenth, but doubles the time to write and read.
+        left = imagecodecs.PNG.FILTER.SUB
+        room = 2 * (pixels.nbytes + len(pixels)) + 1024  # its own guess cuts narrow noise short
+        return bytes(imagecodecs.png_encode(pixels, level=2, filter=left, out=room))
     if pixels.shape[2] == 1:
         return simplejpeg.encode_jpeg(pixels, jpeg_quality, "GRAY", "Gray")
     return simplejpeg.encode_jpeg(pixels, jpeg_quality, "RGB", "420")

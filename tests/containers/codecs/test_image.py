@@ -96,3 +96,9 @@ def test_zero_padding_in_a_jpeg_is_no_damage_but_other_bytes_are():
     )
     with pytest.raises(ValueError, match="extraneous"):
         image.decode(data[:-2] + b"x" * 20 + data[-2:])
+
+
+@pytest.mark.parametrize("shape", [(200, 2), (1080, 2), (300, 3), (2000, 2, 4)])
+def test_narrow_noise_comes_back_from_a_png(shape):
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    assert np.array_equal(image.decode(image.encode(pixels, "png", 0)), pixels)
