@@ -4,9 +4,10 @@ import calendar
 import re
 from collections.abc import Collection, Iterable
 from decimal import Decimal
-from itertools import pairwise
 
 import numpy as np
+
+from containers.errors import DataError
 
 _DATE = r"(?:19|20)\d\d[-_]?(?:0[1-9]|1[0-2])[-_]?[0-3]\d"
 # Six digits that nothing follows might as well count frames.
@@ -30,16 +31,19 @@ def frame_numbers(texts: Collection[str]) -> dict[str, Decimal]:
     """Seen together, they tell decimals from ROS's `f"{secs}.{nsecs}"`, which lacks zeros."""
     plain = {text: frame_number(text) for text in texts}
     tails = [text[11:] for text in plain if re.fullmatch(DECIMAL_TIME, text)]
-    if len(tails) < len(plain) or max(map(len, tails), default=0) != 9 or len(tails) < 3:
+    if len(tails) < len(plain) or max(map(len, tails), default=0) != 9:
         return plain
     if any(tail[0] == "0" and tail[1:] for tail in tails):
         return plain
     padded = {text: frame_number(text.replace(".", "_")) for text in plain}
-    return min(plain, padded, key=_unevenness)
-
-
-def _unevenness(numbers: dict[str, Decimal]) -> float:
-    return float(np.std([float(b - a) for a, b in pairwise(sorted(numbers.values()))]))
+    if any(tail[-1] == "0" for tail in tails if tail[1:]):  # a trimmed decimal never ends so
+        return padded
+    if sorted(plain.values()) != [plain[text] for text in sorted(padded, key=padded.__getitem__)]:
+        raise DataError(
+            f"the frames' order depends on whether a time such as {min(plain, key=len)} is a "
+            "decimal, or nanoseconds without their leading zeros. Give all names nine digits there"
+        )
+    return plain
 
 
 def _split(text: str) -> tuple[int, str]:

@@ -24,7 +24,8 @@ _SEQUENCE = (
 _SEQUENCE_WORD = re.compile(rf"(?i)(?<![a-z])({_SEQUENCE})[-_]?$")
 _GROUP_WORD = re.compile(rf"(?i)(?<![a-z])({_SEQUENCE}|cam|camera|view)[-_]?$")
 _SEQUENCE_HOLE = re.compile(rf"\{{({_SEQUENCE})(?![a-z])")
-_FRAME_HOLE = re.compile(r"frame|step|\{(t|time)(?![a-z])")
+_EPISODE_HOLE = re.compile(r"\{(sequence|episode|ep)(?![a-z])")
+_STEP_HOLE = re.compile(r"frame|step|\{t[:}]")
 _SAY_WHICH = (
     "Say which number is which with open_store(name_template=...), such as "
     "'frame{frame}_cam0.json' or 'frame{frame}_episode{sequence}.json'"
@@ -63,7 +64,7 @@ def number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numbe
             f"sequence of one frame. {_SAY_WHICH}"
         )
     for around, name in examples.items():
-        if len(around) > 2 and len(firsts) > 1 and _is_frame_first(*around[-3:-1]):
+        if len(around) > 2 and _is_frame_first(around[-3], around[-2], len(firsts) > 1):
             raise DataError(
                 f"the last number of names like {name!r} in {folder} seems not to count frames. "
                 f"{_SAY_WHICH}"
@@ -71,11 +72,11 @@ def number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numbe
     return names, numbers
 
 
-def _is_frame_first(before: str, between: str) -> bool:
+def _is_frame_first(before: str, between: str, first_varies: bool) -> bool:
     """By the words before the two numbers."""
     if _FRAME_WORD.search(before):
         return any(map(str.isalpha, between)) and not _FRAME_WORD.search(between)
-    return bool(_GROUP_WORD.search(between) and not _SEQUENCE_WORD.search(before))
+    return first_varies and bool(_GROUP_WORD.search(between) and not _SEQUENCE_WORD.search(before))
 
 
 def _in_order_of_time(entries: list[str]) -> list[str]:
@@ -116,13 +117,14 @@ def number_by_template(template: str, entries: list[str]) -> tuple[list[str], _N
 
 def _is_reversed(template: str, first: str, last: str) -> bool:
     """Whether the frame comes before the sequence, by the names of their placeholders."""
-    if _FRAME_HOLE.search(last) or _FRAME_HOLE.search(first):
-        return not _FRAME_HOLE.search(last)
-    if _SEQUENCE_HOLE.match(first) or not _SEQUENCE_HOLE.match(last):
+    if "frame" in first and "frame" not in last:
+        return True
+    if _STEP_HOLE.search(last) or _SEQUENCE_HOLE.match(first):
         return False
-    if re.match(r"\{seq(?![a-z])", last):  # which counts frames in ROS
+    signs = [_STEP_HOLE.search(first), _SEQUENCE_HOLE.match(last), _EPISODE_HOLE.match(last)]
+    if (count := sum(map(bool, signs))) == 1:  # "seq" counts frames in ROS, and "step" may not
         raise ValueError(f"name_template={template!r} is ambiguous: call one of the two {{frame}}")
-    return True
+    return count > 1
 
 
 def sequence_and_frame(folder: Path, numbers: _Numbers) -> tuple[np.ndarray, np.ndarray]:

@@ -457,8 +457,8 @@ def named(folder, names):
         (["1714566645_0", "1714566745_0"], [1, 1]),
         (["1714566645.25", "1714566645.5", "1714566646.0"], [3]),
         (["1714566645.8", "1714566645.9", "1714566646.0"], [3]),
-        (["1714566645.900125694", "1714566646.71254", "1714566646.100125611"], [3]),
-        (["1714566645.300125694", "1714566645.50012561", "1714566645.700125611"], [3]),
+        (["1714566645.300125694", "1714566646.05012561", "1714566646.7"], [3]),
+        (["1714566645.90125690", "1714566645.123125694", "1714566646.156125611"], [3]),
         (["20240501_seq_0", "20240501_seq_1"], [2]),
         (
             [f"{start}.{frame}" for start in (1714566645, 1714566745) for frame in range(11)],
@@ -483,13 +483,21 @@ def test_a_last_number_that_counts_no_frames_needs_a_template(name, tmp_path):
     assert (store.lengths.tolist(), store.read([1, 3]).n.tolist()) == ([3, 3], [1, 3])
 
 
+def test_times_that_can_be_read_in_two_orders_are_refused(tmp_path):
+    with pytest.raises(
+        DataError, match=r"whether a time such as 1714566645\.50012561 is a decimal"
+    ):
+        open_store(named(tmp_path, ["1714566645.300125694", "1714566645.50012561"]))
+
+
 def test_the_words_of_a_template_say_which_number_is_the_frame(tmp_path):
     named(tmp_path, [f"{first}_{second}" for first in range(2) for second in range(3)])
-    for template in ("{clip}_{seq}", "{id}_{episode_step}", "{a}_{b}", "{i}_{ep}"):
+    for template in ("{clip}_{seq}", "{id}_{episode_step}", "{time}_{n}", "{i}_{ep}"):
         lengths = open_store(tmp_path, name_template=f"{template}.json").lengths.tolist()
         assert lengths == ([2, 2, 2] if template == "{i}_{ep}" else [3, 3])
-    with pytest.raises(ValueError, match="ambiguous"):
-        open_store(tmp_path, name_template="{id}_{seq}.json")
+    for template in ("{id}_{seq}.json", "{step}_{index}.json"):
+        with pytest.raises(ValueError, match="ambiguous"):
+            open_store(tmp_path, name_template=template)
 
 
 def test_a_linked_containers_folder_keeps_its_saved_schema(tmp_path):
