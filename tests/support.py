@@ -146,7 +146,9 @@ def eventually(condition, seconds=30):
 
 
 def snapshot(root):
-    return {path: os.stat(path).st_mtime_ns for path in [root, *root.rglob("*")]}
+    """Without the times of locks, which an older filelock truncates as it takes them."""
+    paths = [root, *root.rglob("*")]
+    return {path: path.suffix == ".lock" or os.stat(path).st_mtime_ns for path in paths}
 
 
 def run_script(*words, cwd=ROOT, env=None):

@@ -94,7 +94,8 @@ class Normalizer:
             has_doubles = not (leaves.is_tensor(values) and values.is_mps)
             is_wide = dtype.itemsize >= 4 and has_doubles  # float32 has too few digits for these
             values = leaves.astype(values, np.float64 if is_wide else np.float32)
-        if centre.ndim == 1 and values.ndim > 3:  # for a whole row, or it goes a pixel at a time
+        is_dense = not isinstance(values, np.ndarray) or values.strides[-1:] == (values.itemsize,)
+        if centre.ndim == 1 and values.ndim > 3 and is_dense:  # or it goes a pixel at a time
             centre, spread = (np.tile(a, (values.shape[-2], 1)) for a in (centre, spread))
         return values, leaves.like(centre, values), leaves.like(spread, values)
 
