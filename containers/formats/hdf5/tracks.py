@@ -1,6 +1,5 @@
 """One key's data sets, one in each episode, as numbers, text or image files."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,36 +10,15 @@ import numpy as np
 from containers.errors import DataError
 from containers.formats.hdf5 import plain
 from containers.formats.hdf5.episodes import as_data_errors, row_bytes
+from containers.formats.hdf5.open_file import OpenFile
 from containers.formats.recent import Memory
 from containers.formats.tracks import PictureTrack, Track, read_chunked
 from containers.schema import TEXT, byte_size, copy_rows, is_consecutive
 
-# HDF5 may hold one chunk of each open data set, up to this size. With none, it would read a
-# chunk that splits the rows a few bytes at a time.
-_HELD_CHUNK = 1 << 20
-_DATASET_BYTES, _FILE_BYTES = 16 << 10, 4 << 20  # the least for one; the most for those of a file
 _SLAB_BYTES = 1 << 16  # below this, one read of many rows is as quick as that of one
 _LONG_READ = 16  # rows
 
 Runs = list[tuple[int, np.ndarray]]  # a first frame, and the array for it and the next ones
-
-
-class _OpenFile:
-    def __init__(self, path: str) -> None:
-        self._file = h5py.File(path, "r", rdcc_nbytes=_HELD_CHUNK, rdcc_nslots=1)
-        self._datasets, self._held = dict[str, h5py.Dataset](), 0
-
-    def __getitem__(self, name: str) -> h5py.Dataset:
-        if (dataset := self._datasets.get(name)) is None:
-            if self._held >= _FILE_BYTES:
-                self._datasets, self._held = {}, 0
-            dataset = self._file[name]
-            # Any other would hold more files open.
-            if dataset.id.fileno == self._file.id.fileno and not dataset.is_virtual:
-                size = math.prod(dataset.chunks or [0]) * dataset.dtype.itemsize
-                self._held += max(size * (size <= _HELD_CHUNK), _DATASET_BYTES)
-                self._datasets[name] = dataset
-        return dataset
 
 
 class _Storage(NamedTuple):
@@ -60,6 +38,8 @@ class _Moved(Exception):
 
 
 class Numbers(Track):
+    _joins_chunks = True
+
     def __init__(self, key: str, places: Sequence[tuple[str, str]], memory: Memory) -> None:
         self.key, self._places, self._memory = key, places, memory
 
@@ -113,7 +93,7 @@ class Numbers(Track):
     def _look(self, sequence: int) -> _Storage:
         def look(dataset: h5py.Dataset) -> _Storage:
             is_filtered = dataset.chunks and dataset.id.get_create_plist().get_nfilters()
-            only_whole = isinstance(self, Encoded) or self.is_small
+            only_whole = self.is_small or not self._joins_chunks
             rows = plain.locate(dataset, self._memory.room_for_notes, only_whole)
             return _Storage(len(dataset), dataset.chunks[0] if is_filtered else 1, rows)
 
@@ -212,13 +192,13 @@ class Numbers(Track):
     def _use(self, sequence: int, fn: Callable[[h5py.Dataset], Any], length: int = 0) -> Any:
         path, name = self._places[sequence][0], self._name(sequence)
 
-        def use(file: _OpenFile) -> Any:
+        def use(file: OpenFile) -> Any:
             if len(dataset := file[name]) < length or not self._fits(dataset):
                 raise self._changed(sequence)
             return fn(dataset)
 
         with as_data_errors(f"{name} in {path}"):
-            return self._memory.using(path, lambda: _OpenFile(path), use)
+            return self._memory.using(path, lambda: OpenFile(path), use)
 
 
 class Text(Numbers):
@@ -227,6 +207,8 @@ class Text(Numbers):
 
 
 class Encoded(PictureTrack, Numbers):
+    _joins_chunks = False
+
     def _fits(self, dataset: h5py.Dataset) -> bool:
         """Its rows may have any length, and the decoder judges them."""
         return dataset.dtype.kind not in "iuf" or dataset.dtype == np.uint8

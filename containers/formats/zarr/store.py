@@ -76,11 +76,8 @@ class _Key(Track):
         array, frames = self._array, self._starts[sequence] + frames
         is_whole = len(frames) == self._starts[sequence + 1] - self._starts[sequence]
         is_loaded = self.is_small and is_whole and len(frames) > 2 * array.chunks[0]  # so only once
-        if (
-            (array.chunks[0] == 1 or is_loaded)
-            and array.has_sound_shards
-            and is_consecutive(frames)
-        ):
+        takes_many_calls = array.chunks[0] == 1 or is_loaded
+        if takes_many_calls and array.has_sound_shards and is_consecutive(frames):
             run = slice(int(frames[0]), int(frames[-1]) + 1)
             with suppress(DataError):  # one call for all; after a fault, one for each to name it
                 out[rows] = array.archive.use(array.name, lambda each: each[run])
