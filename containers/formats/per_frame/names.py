@@ -57,14 +57,14 @@ def number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numbe
             "open_store(name_template=...), such as '{sequence}_{frame}.json'"
         )
     is_plain = {"".join(around) for around in examples} <= {"_", "-"}
-    firsts = {each[0] for each in numbers if each[1:]}
+    firsts, lasts = {each[0] for each in numbers if each[1:]}, {each[-1] for each in numbers}
     if not is_plain and len(firsts) == len(names) > 1:
         raise DataError(
             f"by their last two numbers, names like {min(names)!r} in {folder} would each be a "
             f"sequence of one frame. {_SAY_WHICH}"
         )
     for around, name in examples.items():
-        if len(around) > 2 and _is_frame_first(around[-3], around[-2], len(firsts) > 1):
+        if len(around) > 2 and _is_frame_first(around[-3], around[-2], len(firsts), len(lasts)):
             raise DataError(
                 f"the last number of names like {name!r} in {folder} seems not to count frames. "
                 f"{_SAY_WHICH}"
@@ -72,11 +72,12 @@ def number_by_guess(folder: Path, entries: list[str]) -> tuple[list[str], _Numbe
     return names, numbers
 
 
-def _is_frame_first(before: str, between: str, first_varies: bool) -> bool:
-    """By the words before the two numbers."""
+def _is_frame_first(before: str, between: str, firsts: int, lasts: int) -> bool:
+    """By the words before the two numbers, and by how many values each takes."""
     if _FRAME_WORD.search(before):
-        return any(map(str.isalpha, between)) and not _FRAME_WORD.search(between)
-    return first_varies and bool(_GROUP_WORD.search(between) and not _SEQUENCE_WORD.search(before))
+        is_suspect = any(map(str.isalpha, between)) or firsts > lasts
+        return is_suspect and not _FRAME_WORD.search(between)
+    return firsts > 1 and bool(_GROUP_WORD.search(between) and not _SEQUENCE_WORD.search(before))
 
 
 def _in_order_of_time(entries: list[str]) -> list[str]:

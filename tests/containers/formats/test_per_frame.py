@@ -474,7 +474,9 @@ def test_a_time_in_a_name_is_one_number(names, lengths, tmp_path):
     assert store.read(slice(None)).n.tolist() == list(range(len(names)))
 
 
-@pytest.mark.parametrize("name", ["step{t}_x{sequence}", "{t}_cam{seq}", "img{t}_ep{episode_id}"])
+@pytest.mark.parametrize(
+    "name", ["step{t}_x{sequence}", "frame_{t}_{seq}", "{t}_cam{seq}", "img{t}_ep{episode_id}"]
+)
 def test_a_last_number_that_counts_no_frames_needs_a_template(name, tmp_path):
     named(tmp_path, [re.sub(r"\{\w+}", "%d", name) % (t, s) for s in range(2) for t in range(3)])
     with pytest.raises(DataError, match="seems not to count frames"):
