@@ -106,10 +106,10 @@ class Container(MutableMapping[str, Any]):
             is_branch = isinstance(value, Mapping)
             items[name] = Container(value) if is_branch else leaves.as_leaf(value, index)
             return
-        for chain, (target, source) in align([self, value], "assign").items():
-            if isinstance(target, np.ndarray) and target.dtype.kind == "U":  # or it would be cut
-                width = np.result_type(target, np.asarray(source, str))
-                self[chain] = target = target.astype(width, copy=False)
+        pairs = align([self, value], "assign")
+        targets = {chain: leaves.with_room(own, new, chain) for chain, (own, new) in pairs.items()}
+        for chain, (_, source) in pairs.items():
+            self[chain] = target = targets[chain]
             try:
                 target[index] = source
             except (ValueError, IndexError, TypeError, RuntimeError) as error:

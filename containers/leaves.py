@@ -112,6 +112,21 @@ def take(leaf: Any, index: Any, chain: str) -> Any:
         raise
 
 
+def with_room(leaf: Any, values: Any, chain: str) -> Any:
+    """The leaf, or a wider copy if NumPy would cut these texts to fit it."""
+    if not (isinstance(leaf, np.ndarray) and leaf.dtype.kind == "U"):
+        return leaf
+    wider = np.dtype((str, np.char.str_len(np.asarray(values, str)).max(initial=0)))
+    if wider.itemsize <= leaf.itemsize:
+        return leaf
+    if isinstance(leaf.base, np.ndarray):
+        raise ValueError(
+            f"the text is too long for {chain!r}, which is a view of another array. Assign it to "
+            "the whole Container, or to a copy"
+        )
+    return leaf.astype(wider)
+
+
 def join(verb: str, parts: Sequence[Any], axis: int, chain: str) -> Any:
     try:
         joined = getattr(library(parts[0]), verb)(list(parts), axis)

@@ -186,6 +186,14 @@ def test_nothing_is_lost_to_narrow_text_or_to_torchs_tools(c, tmp_path):
     assert torch.load(tmp_path / "c.pt", weights_only=True) == saved
 
 
+def test_a_view_writes_all_of_a_row_through_or_none():
+    c = Container({"n": [0, 1, 2], "task": ["lift", "push", "pour"]})
+    c[1:][0] = {"n": 7, "task": np.array("tip", "U20")}
+    with pytest.raises(ValueError, match="too long for 'task'"):
+        c[1:][1] = {"n": 8, "task": "stack the cubes"}
+    assert c == {"n": [0, 7, 2], "task": ["lift", "tip", "pour"]}
+
+
 def test_to_takes_no_dtype_and_short_floats_compare():
     with pytest.raises(TypeError, match="changes no dtype"):
         Container(depth=np.uint16([1000, 2000])).to(torch.float32)
