@@ -50,6 +50,8 @@ LAYOUTS = {
         Layout("aloha", "hdf5", 50, 20, (480, 640), window=1, batch=8),
         Layout("zarr", "zarr", 100, 100, (96, 96), window=2, batch=64),
         Layout("h264", "video", 400, 300, (256, 340), window=8, batch=8, cameras=("video",)),
+        Layout("av1", "lerobot", 200, 150, (256, 256), 1, 32, cameras=("front", "wrist")),
+        Layout("parquet", "lerobot", 200, 150, (256, 256), 1, 32, cameras=("front", "wrist")),
         Layout("function", "hdf5", 300, 100, (0, 0), 16, 256, cameras=(), has_function=True),
     )
 }

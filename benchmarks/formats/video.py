@@ -13,29 +13,38 @@ from benchmarks.formats.layouts import Episode, Layout
 from benchmarks.workloads import DISTINCT_SEQUENCES, FPS
 
 
+def encode(path: str, pictures: np.ndarray, codec: str, options: dict[str, str]) -> None:
+    with av.open(path, "w") as container:
+        height, width = pictures.shape[1:3]
+        stream: Any = container.add_stream(codec, FPS, options, height=height, width=width)
+        for picture in pictures:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
+        container.mux(stream.encode())
+
+
+def decode(container: Any, converter: Any, start: int, stop: int) -> np.ndarray:
+    """Seeks, and converts only the frames that are wanted."""
+    stream = container.streams.video[0]
+    container.seek(first := int(start / stream.time_base / FPS), stream=stream)
+    frames = (each for each in container.decode(stream) if each.pts >= first)
+    wanted = itertools.islice(frames, stop - start)
+    return np.stack([converter.reformat(f, format="rgb24", threads=1).to_ndarray() for f in wanted])
+
+
 def write(root: Path, layout: Layout, episodes: Iterable[Episode]) -> None:
     for sequence, episode in enumerate(itertools.islice(episodes, DISTINCT_SEQUENCES)):
-        with av.open(f"{root}/{sequence}.mp4", "w") as container:
-            stream = container.add_stream("h264", FPS, height=layout.size[0], width=layout.size[1])
-            for picture in episode["video"]:
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
-            container.mux(stream.encode())
+        encode(f"{root}/{sequence}.mp4", episode["video"], "h264", {})
     for sequence in range(DISTINCT_SEQUENCES, layout.sequences):
         os.link(root / f"{sequence % DISTINCT_SEQUENCES}.mp4", root / f"{sequence}.mp4")
 
 
 class Peer:
-    """Seeks, decodes on one thread, and converts only the frames that are wanted."""
+    """Opens a clip for each window, and decodes on one thread."""
 
     def __init__(self, root: Path, layout: Layout) -> None:
         self._root, self._converter = root, av.video.reformatter.VideoReformatter()
 
     def read(self, sequence: int, start: int, stop: int) -> Episode:
         with av.open(f"{self._root}/{sequence}.mp4") as container:
-            stream: Any = container.streams.video[0]
-            stream.thread_count, first = 1, int(start / stream.time_base / FPS)
-            container.seek(first, stream=stream)
-            frames: Any = container.decode(stream)
-            wanted = itertools.islice((each for each in frames if each.pts >= first), stop - start)
-            pictures = [self._converter.reformat(f, format="rgb24", threads=1) for f in wanted]
-            return {"video": np.stack([picture.to_ndarray() for picture in pictures])}
+            container.streams.video[0].codec_context.thread_count = 1
+            return {"video": decode(container, self._converter, start, stop)}
