@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from containers.codecs.video.opening import as_data_errors, major_version, open_stream
+from containers.codecs.video.packets import PacketDecoder
 from containers.codecs.video.timeline import Timeline
 
 _I_FRAME, _B_FRAME, _MOST_B_FRAMES = 1, 3, 16
@@ -19,15 +20,17 @@ class Decoder:
 
     def __init__(self, path: str, stream: int, timeline: Timeline) -> None:
         self.path, self.timeline, self._stream_number = path, timeline, stream
-        # The first frame of each group of pictures.
-        self._starts = timeline.stamps.searchsorted(timeline.keys if timeline.keys.size else [0])
+        self._starts = timeline.starts
         self.has_long_groups = len(timeline.stamps) > 8 * len(self._starts)
         self.keeps: float = 0  # the caller's note of how many passed frames it wants
         self._close: Callable[[], Any] = lambda: None
         self._frames: Iterator[Any] | None = None
         self._next = 0
         with as_data_errors(path) as self._av:
-            self._open()
+            if timeline.packets:
+                self._bare = PacketDecoder(self._av, path, timeline.packets, timeline.stamps)
+            else:
+                self._open()
             self._converter = self._av.video.reformatter.VideoReformatter()
         self._is_old_pyav = major_version(self._av) < 17
 
@@ -80,6 +83,9 @@ class Decoder:
 
     def _go_to(self, group: int) -> None:
         self._next = int(self._starts[group])
+        if self.timeline.packets:
+            self._frames = self._bare.frames(self._starts[group:])
+            return
         frames = itertools.chain.from_iterable(p.decode() for p in self._packets_from(group))
         self._frames = frames if self._is_strict else self._vetted(frames, group)
 

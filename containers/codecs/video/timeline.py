@@ -1,8 +1,5 @@
 """What is in a video, from its packets: headers lie about counts and rates."""
 
-import hashlib
-import os
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,9 +8,10 @@ import numpy as np
 
 from containers.codecs.video import h264
 from containers.codecs.video.opening import as_data_errors, open_stream
-from containers.files import cache_folder, replacing
+from containers.codecs.video.packets import Listing, Packets
+from containers.remembered import remembered
 
-_VERSION, _SMALLEST_SAVED = 4, 1 << 14
+_VERSION = 4
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
 
 _Packet = tuple[int | None, bool, bool]  # its stamp, and whether it is a key frame, or hidden
@@ -31,10 +29,16 @@ class Timeline:
     width: int
     is_deep_grey: bool  # one channel of more than 8 bits, as for depth
     turns: int  # quarter turns anticlockwise that make it upright
+    packets: Packets | None = None  # if they can be decoded without the container
 
     @property
     def nbytes(self) -> int:
-        return 3 * self.stamps.nbytes
+        return (2 + 2 * bool(self.packets)) * self.stamps.nbytes + 2 * self.keys.nbytes + 1000
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The first frame of each group of pictures."""
+        return self.stamps.searchsorted(self.keys if self.keys.size else [0])
 
     @cached_property
     def seconds(self) -> np.ndarray:
@@ -61,25 +65,21 @@ class Timeline:
 
 def load(path: str, stream: int) -> Timeline:
     """Kept in the cache folder, since finding it out reads the whole file."""
+
+    def find() -> dict[str, Any]:
+        facts = dict(vars(_scan(av, path, stream)))
+        return facts | (packets._asdict() if (packets := facts.pop("packets")) else {})
+
     with as_data_errors(path) as av:
-        stat = os.stat(path)
-        facts = _VERSION, path, stream, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-        name = hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
-        saved = cache_folder() / "videos" / f"{name}.npz"
-        with suppress(Exception), np.load(saved) as arrays:  # any doubt means a new scan
-            return Timeline(**{k: v if v.ndim else v.item() for k, v in arrays.items()})
-        timeline = _scan(av, path, stream)
-    if stat.st_size >= _SMALLEST_SAVED:
-        with suppress(OSError):
-            saved.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(saved) as temporary, open(temporary, "wb") as file:
-                np.savez(file, **vars(timeline))
-    return timeline
+        facts = dict(remembered("videos", path, (_VERSION, av.__version__, stream), find))
+    listed = [facts.pop(name) for name in Packets._fields if name in facts]
+    return Timeline(**facts, packets=Packets(*listed) if listed else None)
 
 
 def _scan(av: Any, path: str, number: int) -> Timeline:
     container, stream = open_stream(av, path, number)
-    with container:
+    with container, open(path, "rb") as file:
+        listing = Listing(file, stream.codec_context)
         packets, first = list[_Packet](), None
         end, codec = 0.0, stream.codec_context  # the end of any stream, in seconds
         is_cut = has_losses = is_open = False
@@ -90,6 +90,7 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
                 continue
             if packet.size and (packets or packet.is_keyframe):  # a cut may start between them
                 packets.append((packet.pts, packet.is_keyframe, packet.is_discard))
+                listing.add(packet)
                 has_losses, is_cut = has_losses or is_cut, packet.is_corrupt
                 if packet.is_keyframe and codec.name == "h264" and not is_open:
                     is_open = not h264.is_closed_start(bytes(packet), codec.extradata)
@@ -114,7 +115,9 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
     shown = np.sort(stamps[~is_discarded & (stamps >= min(first.pts, stamps[0]))])
     count = _count_before_hole(shown, is_cut) if is_reordered else len(shown)
     is_cut |= count < len(shown)
-    return Timeline(shown[:count], np.sort(stamps[is_key]), tick, is_cut, *facts)
+    is_plain = np.array_equal(stamps, shown) and not (is_cut or has_losses or is_open)
+    listed = listing.tried(av, path, stamps, first) if is_plain else None
+    return Timeline(shown[:count], np.sort(stamps[is_key]), tick, is_cut, *facts, listed)
 
 
 def _without_early(packets: list[_Packet], start: int) -> list[_Packet]:

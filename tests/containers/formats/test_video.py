@@ -9,7 +9,7 @@ import av
 import numpy as np
 import pytest
 
-from containers import open_store
+from containers import open_store, remembered
 from containers.codecs.video import opening, timeline
 from containers.codecs.video.decoder import Decoder
 from containers.errors import DataError
@@ -33,7 +33,18 @@ OPEN_HEVC = {
 }
 MPEG = {"options": {"g": "12", "bf": "2"}}
 UNEVEN = np.cumsum([1, 1, 5, 2, 30] * 8).tolist()
+IN_ORDER = {
+    "pairs.mp4": {"options": {"g": "2"}},
+    "no-b-frames.mp4": {"options": {"g": "12", "bf": "0"}, "audio": True, "stamps": range(9, 49)},
+    "pairs-hevc.mp4": {
+        "codec": "libx265",
+        "options": {"x265-params": "keyint=2:bframes=0:log-level=none:pools=none"},
+    },
+    "pairs-av1.mp4": {"codec": "libsvtav1", "options": {"g": "2", "preset": "12"}},
+}
 KINDS = {
+    **IN_ORDER,
+    "pairs.mkv": {"options": {"g": "2"}},
     "b-frames.mp4": {},
     "b-frames.mkv": {},
     "b-frames.ts": {},
@@ -320,8 +331,43 @@ def test_only_the_file_itself_is_blamed_as_damaged(code, is_damage):
         av.error.err_check(-code)
 
 
+needs_side_data = pytest.mark.skipif(not hasattr(av.Packet, "has_sidedata"), reason="older PyAV")
+
+
+@needs_side_data
+@pytest.mark.parametrize("name", IN_ORDER)
+def test_frames_that_lie_in_order_are_read_without_their_container(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(remembered, "_SMALLEST", 0)
+    open_store(path := write_video(tmp_path / name, **KINDS[name]))
+    monkeypatch.setattr(av, "open", None)
+    store = open_store(path)
+    assert [numbers(store.read([n]).video[0]) for n in (39, 4, 5, 6, 0)] == [39, 4, 5, 6, 0]
+    start, data = timeline.load(str(path), 0).packets.starts[24], path.read_bytes()
+    path.write_bytes(data[: start + 9] + bytes([data[start + 9] ^ 1]) + data[start + 10 :])
+    with pytest.raises(DataError, match=f"{name}: frame 24 has changed"):
+        store.read([25])
+    assert numbers(store.read([36, 3]).video) == [36, 3]
+
+
+@needs_side_data
+def test_colours_that_only_the_container_states_count_without_it_too(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8)
+    tags = {"colorspace": 1, "color_range": 1, "color_primaries": 1, "color_trc": 1}
+    plain = write_video(tmp_path / "plain.mp4", noise, options={"g": "2"})
+    with av.open(str(plain)) as old, av.open(str(tmp_path / "tagged.mp4"), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0], opaque=True)
+        for name, value in tags.items():
+            setattr(stream.codec_context, name, value)
+        for packet in (each for each in old.demux() if each.size):
+            packet.stream = stream
+            new.mux(packet)
+    tagged = assert_equals_pyav(tmp_path / "tagged.mp4")
+    assert timeline.load(str(tmp_path / "tagged.mp4"), 0).packets
+    assert not np.array_equal(whole(tagged), whole(open_store(plain)))
+
+
 def test_a_saved_timeline_is_used_until_the_file_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(timeline, "_SMALLEST_SAVED", 0)
+    monkeypatch.setattr(remembered, "_SMALLEST", 0)
     open_store(path := write_video(tmp_path / "a.mp4", 5))
     with monkeypatch.context() as patch:
         patch.setattr(timeline, "_scan", None)
