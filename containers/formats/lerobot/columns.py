@@ -10,7 +10,7 @@ import numpy as np
 
 from containers.errors import DataError, MissingFileError
 from containers.files import read_bytes
-from containers.formats.lerobot import parquet
+from containers.formats.lerobot import image_places, parquet
 from containers.formats.lerobot.episodes import Episode, Table
 from containers.formats.recent import Memory
 from containers.formats.tracks import PictureTrack, Track
@@ -21,7 +21,7 @@ from containers.store import REMEDY
 # is not kept, as it would take the place of a camera's huge group.
 _FEW_GROUPS = 16
 _PARSED = 10  # times its stored size that a footer takes in memory, rounded up from 7
-_LARGE_ROWS = 16  # at a time, since Arrow cannot hold 2 GiB of images in one piece
+_FEW_IMAGES = 16  # a row group of fewer is not worth a file in the cache folder
 _BLOCK_ROWS = 8192  # about; a call to Arrow costs as much as converting so many small rows
 
 
@@ -49,8 +49,7 @@ class Tables:
                 self._memory.keep(table.path, footer, _PARSED * footer.serialized_size)
             if names[0] in self.small:
                 return file.read_row_groups(groups, names, use_threads=False)
-            batches = file.iter_batches(_LARGE_ROWS, groups, names, use_threads=False)
-            return parquet.arrow().Table.from_batches(batches)
+            return parquet.arrow().Table.from_batches(parquet.large_rows(file, groups, names))
 
     def parts(
         self, sequence: int, frames: np.ndarray, in_blocks: bool = False
@@ -111,11 +110,13 @@ class Images(PictureTrack, _InTables):
 
     def __init__(self, key: str, tables: Tables, root: Path) -> None:
         super().__init__(key, tables)
-        self._root = root
+        self._root, self._memory = root, Memory()
 
     def image_file(self, sequence: int, frame: int) -> bytes | None:
         [(groups, _, [row])] = self._tables.parts(sequence, np.array([frame]))
         table = self._tables.episodes[sequence].table
+        if data := self._alone(table, groups[0], row):
+            return data
         cell = self._tables.column(table, groups, self.key, lambda column: column[int(row)].as_py())
         if isinstance(cell, dict):
             cell = cell.get("bytes") or cell.get("path")
@@ -127,6 +128,12 @@ class Images(PictureTrack, _InTables):
             raise MissingFileError(
                 f"{self._root / cell}, named in {table.path}, is missing"
             ) from None
+
+    def _alone(self, table: Table, group: int, row: int) -> bytes | None:
+        if table.groups.edges[group + 1] - table.groups.edges[group] < _FEW_IMAGES:
+            return None
+        load = partial(image_places.load, table.path, group, self.key)
+        return image_places.read(table.path, self._memory.note((table.path, group), load), row)
 
 
 class Tasks(Track):

@@ -1,7 +1,7 @@
 """Parquet columns as arrays."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from containers.errors import DataError, import_extra
 from containers.schema import TEXT, Field, allocate, cast
 
 _MOST_RAGGED = 0.1  # beyond this share of odd rows, a column's lists vary on purpose
+_LARGE_ROWS = 16  # at a time, since Arrow cannot hold 2 GiB of images in one piece
 
 
 def arrow() -> Any:
@@ -29,6 +30,10 @@ def open_parquet(path: str, footer: Any = None) -> Iterator[Any]:
         if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
         raise DataError(f"cannot read {path}: {str(error).strip()}") from error
+
+
+def large_rows(file: Any, groups: Sequence[int], names: list[str]) -> Iterator[Any]:
+    return file.iter_batches(_LARGE_ROWS, groups, names, use_threads=False)
 
 
 class Values(NamedTuple):

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import sys
 
+import imagecodecs
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -336,6 +337,58 @@ def test_a_camera_whose_first_image_is_null_fails_only_there(tmp_path):
     assert numbers(store.read([1, 7])["image"]) == [1, 7]
     with pytest.raises(DataError, match="frame 0 of 'image'"):
         store.read([0])
+
+
+def write_images(root, **options):
+    """Noise, flat pictures, repeats, a null and a path, in row groups of 20, 20 and 5."""
+    [path] = write_lerobot(root, lengths=[45], cameras={}, images=True).glob("data/*/*")
+    pictures = np.random.default_rng(0).integers(0, 256, (45, 64, 64, 3), np.uint8)
+    pictures[::3] = pictures[::3, :1]
+    pictures[[5, 6, 19, 39]] = pictures[[4, 1, 0, 21]]
+    cells = [{"bytes": bytes(imagecodecs.png_encode(each, 0)), "path": "a"} for each in pictures]
+    (root / "8.png").write_bytes(cells[8]["bytes"])
+    cells[7:9] = None, {"bytes": None, "path": "8.png"}
+    pq.write_table(put(pq.read_table(path), "image", cells), path, row_group_size=20, **options)
+    return path, pictures
+
+
+@pytest.mark.parametrize("page_version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["snappy", "none", "zstd"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"use_dictionary": False},
+        {"dictionary_pagesize_limit": 50_000, "data_page_size": 30_000, "write_batch_size": 3},
+    ],
+    ids=["dictionary", "plain", "both"],
+)
+def test_an_image_is_read_without_its_row_group(
+    tmp_path, monkeypatch, page_version, compression, options
+):
+    options = {**options, "compression": compression, "data_page_version": page_version}
+    _, pictures = write_images(tmp_path, **options)
+    frames = np.random.default_rng(0).permutation(np.delete(np.arange(45), 7))
+    store = open_store(tmp_path)
+    assert np.array_equal(store.read(frames).image, pictures[frames])
+    with pytest.raises(DataError, match="frame 7 of 'image'"):
+        store.read([7])
+    if compression != "zstd":
+        in_a_worker, frames = (
+            pickle.loads(pickle.dumps(store)),
+            frames[(frames < 40) & (frames != 8)],
+        )
+        monkeypatch.setattr(pq, "ParquetFile", None)
+        assert np.array_equal(in_a_worker.read(frames, ["image"]).image, pictures[frames])
+
+
+def test_an_image_is_never_taken_from_a_place_that_now_holds_another(tmp_path):
+    path, pictures = write_images(tmp_path, compression="none", use_dictionary=False)
+    store = open_store(tmp_path)
+    assert np.array_equal(store.read([21]).image[0], pictures[21])
+    table = pq.read_table(path).take([*range(21), 22, 21, *range(23, 45)])
+    pq.write_table(table, path, row_group_size=20, compression="none", use_dictionary=False)
+    assert np.array_equal(store.read([21], ["image"]).image[0], pictures[22])
 
 
 def test_rows_out_of_order_give_a_warning(v2):
