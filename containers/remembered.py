@@ -1,60 +1,88 @@
-"""What is slow to find out about a file, kept in the cache folder until the file changes.
+"""What is slow to find out about files, kept in the cache folder until one of them changes.
 
-An entry is a checksum, a line of JSON that lists the arrays, and their bytes. NumPy's own
-archives take longer to load than a frame does, and a shuffle may load one for each read.
+An entry is a line of JSON, the arrays that it lists, each at a multiple of 64 bytes, and a
+checksum. NumPy's own archives take longer to load than a frame does, and cannot be mapped. An entry
+can always be made again, so any doubt about it counts as its absence.
 """
 
 import hashlib
 import json
-import math
-import os
+import mmap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from imagecodecs import deflate_crc32 as crc32
+from imagecodecs import deflate_crc32
 
 from containers.files import cache_folder, read_bytes, replacing
+from containers.stamps import Stamp
 
-_SMALLEST = 1 << 14  # bytes; a smaller file is read as quickly
+Facts = Mapping[str, Any]  # arrays, and what JSON can hold
+
+MANY_SEQUENCES = 100  # fewer are quick to open and load
+_SMALLEST = 1 << 14  # bytes; a smaller file is read as quickly as an entry
+_ALIGNMENT, _CHECKSUM = 64, 4
+_crc32: Any = deflate_crc32  # it takes any buffer
 
 
-def remembered(
-    folder: str, path: str, question: object, find: Callable[[], Mapping[str, Any]]
-) -> Mapping[str, Any]:
-    """`find()`, whose values are arrays or fit JSON. `question` has its version and options."""
-    stat = os.stat(path)
-    facts = question, path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-    saved = cache_folder() / folder / hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
-    with suppress(OSError, ValueError):
-        return _decode(read_bytes(saved))
-    found = find()
-    if stat.st_size >= _SMALLEST:
+class Entry:
+    """The answer to a question. A newer one, under another stamp, takes its place."""
+
+    def __init__(self, kind: str, question: object, stamp: Stamp) -> None:
+        name = hashlib.sha256(ascii(question).encode()).hexdigest()[:32]
+        self.path, self._stamp = cache_folder() / kind / name, stamp
+
+    def load(self, mapped: bool = False) -> dict[str, Any] | None:
+        """Its arrays are read-only. Mapping them costs a descriptor, and checks only their size."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            data = self._map() if mapped else read_bytes(self.path)
+            body, checksum = memoryview(data)[:-_CHECKSUM], int.from_bytes(data[-_CHECKSUM:])
+            header = json.loads(data[: (at := data.find(b"\n") + 1)])
+            if header["stamp"] != self._stamp.digest or not (mapped or _crc32(body) == checksum):
+                return None
+            found: dict[str, Any] = header["facts"]
+            for name, (shape, dtype) in header["arrays"].items():
+                if np.dtype(dtype).hasobject:
+                    return None
+                found[name] = np.ndarray(shape, dtype, data, at := at + -at % _ALIGNMENT)
+                at += found[name].nbytes
+            return found if at == len(body) else None
+        return None
+
+    def _map(self) -> mmap.mmap:
+        with open(self.path, "rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def save(self, found: Facts) -> None:
+        arrays = {name: value for name, value in found.items() if isinstance(value, np.ndarray)}
+        header = {
+            "stamp": self._stamp.digest,
+            "facts": {name: value for name, value in found.items() if name not in arrays},
+            "arrays": {name: (array.shape, array.dtype.str) for name, array in arrays.items()},
+        }
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(self.path) as temporary, open(temporary, "wb") as file:
+            file.write(line := json.dumps(header).encode() + b"\n")
+            checksum = _crc32(line)
+            for array in arrays.values():
+                for part in bytes(-file.tell() % _ALIGNMENT), array.ravel().view(np.uint8).data:
+                    file.write(part)
+                    checksum = _crc32(part, checksum) if len(part) else checksum
+            file.write(checksum.to_bytes(_CHECKSUM))
+
+    def offer(self, found: Facts) -> None:
+        """Save it if the folder can be written."""
         with suppress(OSError):
-            saved.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(saved) as temporary:
-                temporary.write_bytes(_encode(found))
-    return found
+            self.save(found)
 
 
-def _encode(found: Mapping[str, Any]) -> bytes:
-    arrays = {name: value for name, value in found.items() if isinstance(value, np.ndarray)}
-    others = {name: value for name, value in found.items() if name not in arrays}
-    listed = [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
-    line = json.dumps([others, listed]).encode() + b"\n"
-    data = b"".join([line, *(array.tobytes() for array in arrays.values())])
-    return crc32(data).to_bytes(4) + data
-
-
-def _decode(data: bytes) -> dict[str, Any]:
-    if crc32(data[4:]) != int.from_bytes(data[:4]):
-        raise ValueError("damaged")
-    at = data.index(b"\n", 4) + 1
-    found: dict[str, Any]
-    found, listed = json.loads(data[4:at])
-    for name, dtype, shape in listed:
-        # A copy is aligned, without which NumPy would make one for each search.
-        found[name] = np.frombuffer(data, dtype, math.prod(shape), at).reshape(shape).copy()
-        at += found[name].nbytes
+def remembered(kind: str, question: object, stamp: Stamp, find: Callable[[], Facts]) -> Facts:
+    if stamp.size < _SMALLEST:
+        return find()
+    entry = Entry(kind, question, stamp)
+    if (saved := entry.load()) is not None:
+        return saved
+    stamp.settle()
+    entry.offer(found := find())
     return found

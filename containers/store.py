@@ -9,6 +9,7 @@ import numpy as np
 from containers import arguments
 from containers.container import Container
 from containers.keys import PRESENT, Patterns, match
+from containers.remembered import Entry
 from containers.schema import (
     Arrays,
     Field,
@@ -142,6 +143,10 @@ class FormatStore(Store):
     def image_files(self, frames: np.ndarray, key: str) -> list[bytes | None]:
         """For stores that fetch several faster than one after the other."""
         return [self.image_file(frame, key) for frame in frames.tolist()]
+
+    def entry_for(self, keys: Sequence[str]) -> Entry | None:
+        """Where to remember all values of these small keys, if that is safe and pays."""
+        return None
 
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         """Frames whose `keys` are known to be unreadable without trying."""

@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from containers.errors import DataError
 from containers.formats.paths import some
 from containers.imaging import kinds
 from containers.index_map import Spans
+from containers.remembered import Entry
 from containers.schema import TEXT, Arrays, Field, Schema, byte_size, copy_rows, field_of
+from containers.stamps import Stamp
 from containers.store import REMEDY, RowStore
 
 _LARGEST_LOADED = 2048  # bytes a frame
@@ -38,7 +41,7 @@ class Track(ABC):
     def is_partial(self) -> bool:
         return self.in_sequences is not None and not self.in_sequences.all()
 
-    @property
+    @cached_property
     def is_small(self) -> bool:
         return byte_size(self.field) <= _LARGEST_LOADED and not kinds.pictures({"": self.field})
 
@@ -60,10 +63,7 @@ class PictureTrack(Track):
     """Its frames are decoded one by one, and may turn out to have any size."""
 
     key: str
-
-    @property
-    def is_small(self) -> bool:
-        return False
+    is_small = False
 
     def decode(self, sequence: int, frame: int, out: np.ndarray | None) -> np.ndarray:
         """May give `out` itself."""
@@ -115,6 +115,7 @@ class Findings(NamedTuple):
 
 class TrackStore(RowStore):
     likes_order = True
+    _stamp: Stamp | None = None  # of all that small keys are read from, as it was opened
 
     def __init__(
         self, name: str, lengths: Sequence[int], tracks: Mapping[str, Track], findings: Findings
@@ -198,6 +199,11 @@ class TrackStore(RowStore):
 
     def decodes(self, keys: Collection[str]) -> int:
         return sum(key not in self.worth_loading for key in keys)
+
+    def entry_for(self, keys: Sequence[str]) -> Entry | None:
+        if self._stamp is None or not self._stamp.holds():
+            return None
+        return Entry("columns", (self._name, keys), self._stamp)
 
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         return (self._tracks[key].faults() for key in keys)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from containers.remembered import remembered
+from containers.stamps import Stamp
 
 FOUND = {"odd": np.uint8([1]), "table": np.eye(3)[:, :2], "none": np.zeros((0, 6)), "name": "é\n"}
 
@@ -16,7 +17,9 @@ def ask(tmp_path, monkeypatch):
 
     def ask(question=1):
         calls = []
-        found = remembered("a", str(tmp_path / "file"), question, lambda: calls.append(1) or FOUND)
+        found = remembered(
+            "a", question, Stamp([str(tmp_path / "file")]), lambda: calls.append(1) or FOUND
+        )
         np.testing.assert_equal(dict(found), FOUND)
         return bool(calls)
 
@@ -33,7 +36,7 @@ def test_a_damaged_answer_is_replaced(ask, tmp_path):
     ask()
     [entry] = (tmp_path / "cache/a").iterdir()
     data = entry.read_bytes()
-    for damaged in (b"", data[:4], data[:-1], data[:-1] + b"x"):
+    for damaged in (b"", data[:4], data[:-1], data[:-9] + b"x" + data[-8:]):
         entry.write_bytes(damaged)
         assert [ask(), ask()] == [True, False]
 

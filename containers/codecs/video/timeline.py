@@ -10,6 +10,7 @@ from containers.codecs.video import h264
 from containers.codecs.video.opening import as_data_errors, open_stream
 from containers.codecs.video.packets import Listing, Packets
 from containers.remembered import remembered
+from containers.stamps import Stamp
 
 _VERSION = 4
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
@@ -71,7 +72,8 @@ def load(path: str, stream: int) -> Timeline:
         return facts | (packets._asdict() if (packets := facts.pop("packets")) else {})
 
     with as_data_errors(path) as av:
-        facts = dict(remembered("videos", path, (_VERSION, av.__version__, stream), find))
+        stamp = Stamp([path], _VERSION)
+        facts = dict(remembered("videos", (path, stream, av.__version__), stamp, find))
     listed = [facts.pop(name) for name in Packets._fields if name in facts]
     return Timeline(**facts, packets=Packets(*listed) if listed else None)
 

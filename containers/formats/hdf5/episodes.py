@@ -47,6 +47,7 @@ class Contents(NamedTuple):
     splits: dict[str, set[str]]  # groups by name
     fps: float | None
     findings: Findings
+    stands_alone: bool  # none of it lies in another file
 
 
 @contextmanager
@@ -63,9 +64,9 @@ def as_data_errors(place: str) -> Iterator[None]:
 
 def look(path: str) -> Contents:
     with as_data_errors(path), h5py.File(path, "r") as file:
-        findings = Findings([], [])
+        findings, outside = Findings([], []), set[str]()
         groups = _groups(file, findings)
-        episodes = [_episode(path, name, file[name], findings) for name in groups]
+        episodes = [_episode(path, name, file[name], findings, outside) for name in groups]
         masks = file["mask"] if isinstance(file.get("mask"), h5py.Group) else {}
         splits = {
             name: {f"/data/{each}" for each in np.ravel(masks[name].asstr()[()])}
@@ -74,7 +75,17 @@ def look(path: str) -> Contents:
         }
         if absent := sorted(set().union(*splits.values()) - set(groups), key=natural):
             findings.lacks.append(f"{path} lacks {some(absent)}, which its masks list")
-        return Contents(episodes, splits, _fps(file), findings)
+        stands_alone = not (outside or _links_out(file))
+        return Contents(episodes, splits, _fps(file), findings, stands_alone)
+
+
+def _links_out(file: h5py.File) -> bool:
+    def is_external(_: bytes, link: h5py.h5l.LinkInfo) -> bool | None:
+        return link.type == h5py.h5l.TYPE_EXTERNAL or None
+
+    with suppress(OSError, RuntimeError, KeyError):  # damage, in a part that is not needed
+        return bool(file.id.links.visit(is_external, info=True))
+    return True
 
 
 def _groups(file: h5py.File, findings: Findings) -> list[str]:
@@ -101,9 +112,14 @@ def _datasets(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, h5py.D
             yield prefix + name, node
 
 
-def _episode(path: str, name: str, group: h5py.Group, findings: Findings) -> Episode:
+def _episode(
+    path: str, name: str, group: h5py.Group, findings: Findings, outside: set[str]
+) -> Episode:
+    """`outside` gains the keys whose values lie in other files."""
     leaves, lacks = {}, {}
     for key, node in _datasets(group):
+        if node is None or node.is_virtual or node.external:
+            outside.add(key)
         if node is None:
             findings.lacks.append(f"{key!r} in {path}:{name} is damaged or a broken link")
         elif needs_too_many_files(node):

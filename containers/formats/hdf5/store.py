@@ -9,11 +9,11 @@ import numpy as np
 from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.detection import HDF5_SUFFIXES
-from containers.formats.hdf5.episodes import Contents, Episode, look
+from containers.formats.hdf5.episodes import Contents, Episode
+from containers.formats.hdf5.survey import contents_of
 from containers.formats.hdf5.tracks import Encoded, Numbers, Text
 from containers.formats.recent import Memory
 from containers.formats.tracks import Findings, Track, TrackStore
-from containers.progress import survey
 from containers.schema import TEXT, Field, field_of
 
 
@@ -21,7 +21,8 @@ class Hdf5Store(TrackStore):
     def __init__(self, path: Path) -> None:
         root, names = paths.find(path, HDF5_SUFFIXES)
         findings, contents = Findings([], []), list[Contents]()
-        for found in survey(look, [str(root / name) for name in names]):
+        files, self._stamp = contents_of(f"HDF5 at {path}", [str(root / name) for name in names])
+        for found in files:
             if isinstance(found, Exception):
                 findings.lacks.append(f"{found}, so it is left out")
             else:

@@ -42,14 +42,17 @@ class _Scan(NamedTuple):
     frames: np.ndarray | None  # frame_index
 
 
-def find_episodes(root: Path, metadata: Metadata, findings: Findings) -> list[Episode]:
+def data_files(root: Path, metadata: Metadata) -> list[str]:
     """The template for data files is not needed, and is often wrong."""
     folder = str(metadata.info.get("data_path")).partition("/")[0]
     if not (folder.isidentifier() and any((root / folder).rglob("*.parquet"))):
         folder = "data"
-    _, names = paths.find(root / folder, (".parquet",))
-    scans, found = [], dict[int, Episode]()
-    for scan in survey(_scan, [str(root / folder / name) for name in names]):
+    return [str(root / folder / name) for name in paths.find(root / folder, (".parquet",))[1]]
+
+
+def find_episodes(files: list[str], metadata: Metadata) -> tuple[list[Episode], Findings]:
+    scans, found, findings = [], dict[int, Episode](), Findings([], [])
+    for scan in survey(_scan, files):
         if isinstance(scan, Exception):
             findings.lacks.append(str(scan))
         else:
@@ -86,7 +89,7 @@ def find_episodes(root: Path, metadata: Metadata, findings: Findings) -> list[Ep
         e.number for e, n in zip(episodes, stated, strict=True) if n not in (None, e.length)
     ]:
         findings.lacks.append(f"episodes {paths.some(odd)} have other lengths than meta/ states")
-    return episodes
+    return episodes, findings
 
 
 def _scan(path: str) -> _Scan:

@@ -15,6 +15,7 @@ from imagecodecs import deflate_crc32 as crc32
 
 from containers.formats.lerobot import pages, parquet
 from containers.remembered import remembered
+from containers.stamps import Stamp
 
 _VERSION = 1
 _LENGTH = 4  # the bytes that usually lie between two images
@@ -36,7 +37,7 @@ def load(path: str, group: int, key: str) -> np.ndarray:
         with parquet.open_parquet(path) as file:
             return {"places": np.array(_find(path, file, group, key), np.int64)}
 
-    return remembered("tables", path, (_VERSION, group, key), find)["places"]
+    return remembered("images", (path, group, key), Stamp([path], _VERSION), find)["places"]
 
 
 def read(path: str, places: np.ndarray, row: int) -> bytes | None:

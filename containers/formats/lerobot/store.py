@@ -12,8 +12,8 @@ from containers.formats import paths
 from containers.formats.lerobot import metadata, parquet
 from containers.formats.lerobot.cameras import find_cameras
 from containers.formats.lerobot.columns import Column, Images, Tables, Tasks
-from containers.formats.lerobot.episodes import find_episodes
 from containers.formats.lerobot.metadata import Metadata
+from containers.formats.lerobot.survey import episodes_of
 from containers.formats.tracks import Findings, Track, TrackStore
 from containers.schema import Field, field_of
 
@@ -24,8 +24,7 @@ _SAMPLED_ROWS = 256
 class LeRobotStore(TrackStore):
     def __init__(self, root: Path) -> None:
         parquet.arrow()
-        described, findings = metadata.read(root), Findings([], [])
-        episodes = find_episodes(root, described, findings)
+        episodes, findings, self._stamp = episodes_of(root, described := metadata.read(root))
         if not episodes:
             raise DataError(f"{root} has no episode with data: {paths.some(findings.lacks)}")
         tables = Tables(episodes)

@@ -1,10 +1,11 @@
 """View: passes everything on to the store below."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from containers.remembered import Entry
 from containers.schema import Arrays, Field, Schema, allocate
 from containers.store import FormatStore, RowStore
 
@@ -53,6 +54,11 @@ class View(RowStore):
 
     def lacks(self) -> list[str]:
         return self._store.lacks()
+
+    def entry_for(self, keys: Sequence[str]) -> Entry | None:
+        if self._changed.keys() & keys or self.lengths is not self._store.lengths:
+            return None
+        return self._store.entry_for([self._key(key) for key in keys])
 
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         return self._store.known_faults([self._key(key) for key in keys])

@@ -8,10 +8,12 @@ from containers import machine
 from containers.formats.views.base import View
 from containers.index_map import Spans
 from containers.progress import progress
+from containers.remembered import Facts
 from containers.schema import Arrays, allocate, byte_size, copy_rows, is_numeric
 from containers.store import FormatStore
 
 _SHARE_OF_MEMORY = 1 / 16
+_MOST_REMEMBERED = 1 << 30  # bytes
 
 
 class Loaded(View):
@@ -19,23 +21,41 @@ class Loaded(View):
 
     def __init__(self, store: FormatStore, sequences: np.ndarray) -> None:
         self._sequences, total = Spans(store.lengths), int(store.lengths[sequences].sum())
-        room, fields = machine.memory().limit * _SHARE_OF_MEMORY / machine.local_ranks(), {}
+        room = whole_room = machine.memory().limit * _SHARE_OF_MEMORY / machine.local_ranks()
+        fields = {}
         small = [key for key in store.schema if key in store.worth_loading]
         for key in sorted(small, key=lambda key: byte_size(store.schema[key])):
             if (room := room - total * max(byte_size(store.schema[key]), 8)) >= 0:
                 fields[key] = store.schema[key]
         super().__init__(store, fields)
         self.in_memory, self.worth_loading = {*store.in_memory, *fields}, ()
-        self._columns, self._texts = allocate(fields, total), dict[str, np.ndarray]()
+        self._columns, self._texts = Arrays(), Arrays()
         # What to add to a frame's number for its row, where its sequence is loaded.
         self._shifts = np.zeros(len(store.lengths), np.int64)
         self._is_loaded = np.zeros(len(store.lengths), bool)
-        self._load(sequences)
-        for key in (key for key in fields if not is_numeric(fields[key])):
-            self._pool_text(key)
+        # An entry has all sequences, so that one serves every split.
+        everything = self._sequences.total
+        size = everything * sum(max(byte_size(field), 8) for field in fields.values())
+        is_worth_all = 2 * total >= everything and 0 < size <= min(whole_room, _MOST_REMEMBERED)
+        entry = store.entry_for(list(fields)) if is_worth_all else None
+        if entry and (saved := entry.load()):
+            self._restore(saved)
+            return
+        self._load(np.arange(len(store.lengths)) if entry else sequences)
+        if entry and self._is_loaded.all():
+            columns = {str(n): self._columns[key] for n, key in enumerate(fields)}
+            texts = [self._texts[key].tolist() if key in self._texts else None for key in fields]
+            entry.offer({**columns, "texts": texts})
+
+    def _restore(self, saved: Facts) -> None:
+        self._is_loaded[:] = True
+        self._columns = {key: saved[str(n)] for n, key in enumerate(self._changed)}
+        texts = zip(self._changed, saved["texts"], strict=True)
+        self._texts = {key: np.array(table, object) for key, table in texts if table is not None}
 
     def _load(self, sequences: np.ndarray) -> None:
         edges, row = self._sequences.edges, 0
+        self._columns = allocate(self._changed, int(self.lengths[sequences].sum()))
         for sequence in progress(sequences, "Loading numbers", "sequences"):
             frames = np.arange(edges[sequence], edges[sequence + 1])
             self._shifts[sequence], row = row - edges[sequence], row + len(frames)
@@ -44,6 +64,8 @@ class Loaded(View):
                 self._is_loaded[sequence] = True
             except (OSError, ValueError):
                 continue
+        for key in (key for key, field in self._changed.items() if not is_numeric(field)):
+            self._pool_text(key)
 
     def _pool_text(self, key: str) -> None:
         """Numbers into a table of strings, since objects would be pickled to each worker."""

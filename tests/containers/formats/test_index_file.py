@@ -43,7 +43,7 @@ def test_an_edit_is_never_served_stale(cache, folder):
 @pytest.mark.parametrize("keep", [0, 10, -9, -1])
 def test_a_truncated_index_is_rebuilt(cache, folder, keep):
     values(folder)
-    [index] = cache.glob("*.index")
+    [index] = cache.glob(f"containers/{'?' * 32}")
     whole = index.read_bytes()
     index.write_bytes(whole[:keep])
     assert values(folder) == [1, 2] and index.read_bytes() == whole

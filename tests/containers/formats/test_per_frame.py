@@ -415,7 +415,7 @@ def test_rare_keys_take_room_only_where_they_are(tmp_path, monkeypatch):
         assert (found.box[:, 0].tolist(), found.name.tolist()) == ([15, 14], ["n15", "n14"])
         with pytest.raises(DataError, match="only 2 of 600 have a value"):
             store.read([14, 16], "id7")
-    [index] = tmp_path.glob("cache/*.index")
+    [index] = tmp_path.glob(f"cache/containers/{'?' * 32}")
     assert index.stat().st_size < 600 * 500
 
 

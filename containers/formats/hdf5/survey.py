@@ -1,0 +1,52 @@
+"""The contents of all files. Those of many episodes are remembered, as opening each is slow."""
+
+from typing import Any
+
+from containers import remembered
+from containers.formats.hdf5.episodes import Contents, Episode, Leaf, look
+from containers.formats.tracks import Findings
+from containers.progress import survey
+from containers.schema import Field
+from containers.stamps import Stamp
+
+_VERSION = 1  # of these entries, and of the values that small keys are read as
+
+
+def contents_of(name: str, files: list[str]) -> tuple[list[Contents | Exception], Stamp | None]:
+    """With a stamp if what is read from them is worth remembering, and rests on them alone."""
+    stamp = Stamp(files, _VERSION)
+    entry = remembered.Entry("episodes", name, stamp)
+    if saved := entry.load():
+        fields = [Field(*each) if each else None for each in saved["fields"]]
+        return [_restored(each, fields) for each in saved["files"]], stamp
+    stamp.settle()
+    found = survey(look, files)
+    sound = [each for each in found if isinstance(each, Contents) and each.stands_alone]
+    if len(sound) < len(found) or sum(len(e.episodes) for e in sound) < remembered.MANY_SEQUENCES:
+        return found, None
+    numbers: dict[Field | None, int] = {}
+    plain = [_plain(each, numbers) for each in sound]
+    entry.offer({"files": plain, "fields": [f and (f.shape, f.dtype.str) for f in numbers]})
+    return found, stamp
+
+
+def _plain(contents: Contents, numbers: dict[Field | None, int]) -> list[Any]:
+    def row(leaf: Leaf) -> tuple[int, int, bool]:
+        return leaf.rows, numbers.setdefault(leaf.field, len(numbers)), leaf.is_encoded
+
+    episodes = [
+        (*each[:-1], {key: row(leaf) for key, leaf in each.leaves.items()})
+        for each in contents.episodes
+    ]
+    splits = {name: sorted(groups) for name, groups in contents.splits.items()}
+    return [episodes, splits, contents.fps, contents.findings]
+
+
+def _restored(plain: list[Any], fields: list[Field | None]) -> Contents:
+    def leaves(rows: dict[str, list[Any]]) -> dict[str, Leaf]:
+        return {key: Leaf(count, fields[n], flag) for key, (count, n, flag) in rows.items()}
+
+    listed, splits, fps, findings = plain
+    episodes = [Episode(file, group, length, leaves(rows)) for file, group, length, rows in listed]
+    splits = {name: set(groups) for name, groups in splits.items()}
+    return Contents(episodes, splits, fps, Findings(*findings), stands_alone=True)
