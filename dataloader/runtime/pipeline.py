@@ -16,7 +16,7 @@ import numpy as np
 from dataloader.runtime.arena import Arena
 from dataloader.runtime.assembly import Assembly, Passing, Stacking
 from dataloader.runtime.budget import check_memory
-from dataloader.runtime.cache.planner import CachePlanner, Claim
+from dataloader.runtime.cache.planner import CachePlanner, Claim, fills_within
 from dataloader.runtime.cache.staging import Staging
 from dataloader.runtime.delivery import Delivery, Send
 from dataloader.runtime.dispatch import Dispatcher, Handler
@@ -25,7 +25,7 @@ from dataloader.runtime.pace import Pace
 from dataloader.runtime.pool import InlinePool, WorkerPool
 from dataloader.runtime.schedule import Schedule, joined
 from dataloader.runtime.slots import Slots
-from dataloader.runtime.tasks import Fill, Order, Produce, Sample
+from dataloader.runtime.tasks import Fill, Fills, Order, Produce, Sample
 from dataloader.runtime.workspace import Reply, Task
 
 
@@ -135,8 +135,7 @@ class Pipeline:
     def _advance(self, stream: Stream, reach: int) -> None:
         while len(stream.jobs) < reach:
             stream.jobs.append(job := self._next_job(stream))
-            for claim in job.claims:
-                self._send_fills(job, claim)
+            self._send_fills(job)
         # One more while the loop waits, in the slot of the batch that it has let go of since.
         for job in itertools.islice(stream.jobs, self._pace.depth + (not stream.outcomes)):
             if not job.is_sent and all(claim.is_ready() for claim in job.claims):
@@ -195,15 +194,27 @@ class Pipeline:
             if self._plain.slot_size != size:
                 self._check_memory()
 
-    def _send_fills(self, job: Job, claim: Claim) -> None:
-        frames, rows = claim.admission.new_frames, claim.admission.new_rows
-        most = self._staging.most_frames(claim.shelf) if self._staging else len(frames)
-        parts = self._pace.split(Fill, 0, len(frames), most, job.is_first)
-        filled = partial(self._filled, claim)
-        fills = [Fill(claim.shelf, frames[part], rows[part]) for part in parts]
-        direct = ((fill, partial(filled, fill)) for fill in fills)
-        for task, handle in self._staging.divert(fills, filled) if self._staging else direct:
+    def _send_fills(self, job: Job) -> None:
+        """Shelves share tasks, as a mixture has many of them with a few new frames each."""
+        if self._staging:
+            for claim in job.claims:
+                self._send_staged_fills(job, claim, self._staging)
+            return
+        total = sum(len(claim.admission.new_rows) for claim in job.claims)
+        for part in self._pace.split(Fill, 0, total, total, job.is_first) if job.claims else ():
+            shares = list(fills_within(job.claims, part))
+            task, units = Fills([fill for _, fill in shares]), part.stop - part.start
+            self._submit(job, task, Fill, units, partial(self._all_filled, shares))
+
+    def _send_staged_fills(self, job: Job, claim: Claim, staging: Staging) -> None:
+        count, most = len(claim.admission.new_rows), staging.most_frames(claim.shelf)
+        fills = list(map(claim.fill, self._pace.split(Fill, 0, count, most, job.is_first)))
+        for task, handle in staging.divert(fills, partial(self._filled, claim)):
             self._submit(job, task, Fill, len(task.rows), handle)
+
+    def _all_filled(self, shares: list[tuple[Claim, Fill]], reply: Reply) -> None:
+        for at, (claim, fill) in enumerate(shares):
+            self._filled(claim, fill, reply._replace(value=reply.value and reply.value[at]))
 
     def _filled(self, claim: Claim, fill: Fill, reply: Reply) -> None:
         """An error is not raised here: reading the frame directly raises it for the right batch."""

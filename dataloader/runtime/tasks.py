@@ -65,6 +65,18 @@ class Fill(NamedTuple):
         return fits
 
 
+class Fills(NamedTuple):
+    """Those of several shelves, in one task."""
+
+    fills: list[Fill]
+
+    def subject(self) -> tuple[int, Request]:
+        return self.fills[0].subject()
+
+    def run(self, space: Workspace) -> list[Filled]:
+        return [fill.run(space) for fill in self.fills]
+
+
 class Sample(NamedTuple):
     """Gives one item of a cache node, pickled."""
 

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from containers import Field
-from dataloader import SeqDataLoader
+from dataloader import Mixture, SeqDataLoader
 from dataloader.runtime.cache.plan import SOUND, RowPlan, Uses
+from dataloader.runtime.dispatch import Dispatcher
 from dataloader.runtime.pool import WorkerPool
 from dataloader.runtime.schedule import BatchSchedule
 from tests.support import CodedStore
@@ -148,4 +149,20 @@ def test_no_later_fill_is_sent_before_the_first_batch_is(monkeypatch):
     monkeypatch.setattr(WorkerPool, "submit", noting)
     with SeqDataLoader(CodedStore([200]), 4, num_workers=1) as loader:
         next(iter(loader))
-    assert kinds[:3] == ["Fill", "Assemble", "Fill"]
+    assert kinds[:3] == ["Fills", "Assemble", "Fills"]
+
+
+def test_the_sources_of_a_mixture_share_their_fill_tasks(monkeypatch, workers):
+    kinds, submit = [], Dispatcher.submit
+
+    def noting(tasks, urgency, task, handle):
+        kinds.append((urgency, type(task).__name__))
+        submit(tasks, urgency, task, handle)
+
+    monkeypatch.setattr(Dispatcher, "submit", noting)
+    mixture = Mixture([Numbered(1) for _ in range(20)], length=600)
+    with SeqDataLoader(mixture, 60, 3, cache_size="1MiB", num_workers=workers) as loader:
+        for batch in loader:
+            assert (batch.n[..., 0, 0] == batch.window_info.frame[:, None] + np.arange(3)).all()
+        assert loader.stats()["cache_hits"] > 0
+    assert 0 < kinds.count((1, "Fills")) <= max(workers, 1)
