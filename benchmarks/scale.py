@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import h5py
 import numpy as np
 
 from benchmarks.measure import family, in_fresh_process, total_memory
@@ -87,6 +88,28 @@ def reopen(frames: int) -> Verdicts:
     )
 
 
+def _start_on(path: Path, cache: Path) -> float:
+    os.environ["FRAMEFEED_CACHE"] = str(cache)
+    started = time.perf_counter()
+    with SeqDataLoader(path, 32, 2) as loader:
+        next(iter(loader))
+        return time.perf_counter() - started
+
+
+def restart(demos: int) -> Verdicts:
+    with tempfile.TemporaryDirectory() as scratch:
+        with h5py.File(path := Path(scratch, "demos.hdf5"), "w") as file:
+            for demo, key in itertools.product(range(demos), range(25)):
+                file[f"data/demo_{demo}/obs/{key}"] = np.full((100, 7), demo, np.float32)
+        first, *later = (in_fresh_process(_start_on, path, Path(scratch)) for _ in range(4))
+    second = statistics.median(later)
+    yield (
+        f"restart: first batch of {demos:,} HDF5 demos with 25 keys in {second:.2f} s, "
+        f"{second / first:.1%} of the first time's {first:.1f} s (limit 10%)",
+        second < first / 10,
+    )
+
+
 def _open_packed(sequences: int) -> tuple[int, float]:
     """The records are left out and the index is a sparse file: opening reads neither."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -132,7 +155,7 @@ def soak(batches: int) -> Verdicts:
     )
 
 
-_SIZES = {start: 1_000_000, reopen: 250_000, packed: 1_000_000, soak: 200_000}
+_SIZES = {start: 1_000_000, reopen: 250_000, restart: 1000, packed: 1_000_000, soak: 200_000}
 
 
 @click.command()

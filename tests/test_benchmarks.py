@@ -150,7 +150,14 @@ def test_a_video_frame_may_be_rounded_otherwise_but_not_be_its_neighbour(tmp_pat
 
 def test_the_scale_benchmarks_run():
     lines = run_script("-m", "benchmarks.scale", "--smoke").splitlines()
-    assert [line.split(":")[0] for line in lines] == ["start", "resume", "reopen", "packed", "soak"]
+    assert [line.split(":")[0] for line in lines] == [
+        "start",
+        "resume",
+        "reopen",
+        "restart",
+        "packed",
+        "soak",
+    ]
 
 
 def test_the_formats_benchmark_runs_and_finds_wrong_data(monkeypatch):
