@@ -3,6 +3,7 @@
 import importlib
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import ModuleType
@@ -12,6 +13,9 @@ import numpy as np
 
 from containers.errors import add_context
 from containers.schema import field_of
+
+# By their ids. An array's `base` does not tell, as reshaping and unpickling give it one too.
+_SLICES_OF_TEXT = weakref.WeakValueDictionary[int, np.ndarray]()
 
 
 @cache
@@ -106,10 +110,13 @@ def take(leaf: Any, index: Any, chain: str) -> Any:
     if not is_tensor(leaf):
         index = tuple(map(as_numpy, index)) if isinstance(index, tuple) else as_numpy(index)
     try:
-        return moving(operator.getitem, leaf, index)
+        part = moving(operator.getitem, leaf, index)
     except IndexError as error:
         add_context(error, f"key {chain!r}, {describe(leaf)}")
         raise
+    if type(part) is np.ndarray and part.dtype.kind == "U" and np.may_share_memory(part, leaf):
+        _SLICES_OF_TEXT[id(part)] = part
+    return part
 
 
 def with_room(leaf: Any, values: Any, chain: str) -> Any:
@@ -119,10 +126,10 @@ def with_room(leaf: Any, values: Any, chain: str) -> Any:
     wider = np.dtype((str, np.char.str_len(np.asarray(values, str)).max(initial=0)))
     if wider.itemsize <= leaf.itemsize:
         return leaf
-    if isinstance(leaf.base, np.ndarray):
+    if id(leaf) in _SLICES_OF_TEXT:
         raise ValueError(
-            f"the text is too long for {chain!r}, which is a view of another array. Assign it to "
-            "the whole Container, or to a copy"
+            f"the text is too long for {chain!r}, which is a slice of another Container. Assign "
+            "it there, or to a copy.deepcopy of the slice"
         )
     return leaf.astype(wider)
 

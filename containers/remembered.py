@@ -1,13 +1,14 @@
 """What is slow to find out about files, kept in the cache folder until one of them changes.
 
-An entry is a line of JSON, the arrays that it lists, each at a multiple of 64 bytes, and a
-checksum. NumPy's own archives take longer to load than a frame does, and cannot be mapped. An entry
-can always be made again, so any doubt about it counts as its absence.
+An entry is a line of JSON, the arrays that it lists, each at a multiple of 64 bytes, and a checksum
+of the line and of the whole. NumPy's own archives take longer to load than a frame does, and cannot
+be mapped. An entry can always be made again, so any doubt about it counts as its absence.
 """
 
 import hashlib
 import json
 import mmap
+import struct
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -22,7 +23,7 @@ Facts = Mapping[str, Any]  # arrays, and what JSON can hold
 
 MANY_SEQUENCES = 100  # fewer are quick to open and load
 _SMALLEST = 1 << 14  # bytes; a smaller file is read as quickly as an entry
-_ALIGNMENT, _CHECKSUM = 64, 4
+_ALIGNMENT, _CHECKSUMS = 64, struct.Struct("<II")
 _crc32: Any = deflate_crc32  # it takes any buffer
 
 
@@ -34,12 +35,15 @@ class Entry:
         self.path, self._stamp = cache_folder() / kind / name, stamp
 
     def load(self, mapped: bool = False) -> dict[str, Any] | None:
-        """Its arrays are read-only. Mapping them costs a descriptor, and checks only their size."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
+        """Its arrays are read-only. Mapping costs a descriptor, and does not check their bytes."""
+        with suppress(OSError, ValueError, TypeError, struct.error):
             data = self._map() if mapped else read_bytes(self.path)
-            body, checksum = memoryview(data)[:-_CHECKSUM], int.from_bytes(data[-_CHECKSUM:])
-            header = json.loads(data[: (at := data.find(b"\n") + 1)])
-            if header["stamp"] != self._stamp.digest or not (mapped or _crc32(body) == checksum):
+            body, line = memoryview(data)[: -_CHECKSUMS.size], data[: data.find(b"\n") + 1]
+            of_line, of_body = _CHECKSUMS.unpack(data[len(body) :])
+            if _crc32(line) != of_line or not (mapped or _crc32(body) == of_body):
+                return None
+            header, at = json.loads(line), len(line)
+            if header["stamp"] != self._stamp.digest:
                 return None
             found: dict[str, Any] = header["facts"]
             for name, (shape, dtype) in header["arrays"].items():
@@ -69,16 +73,24 @@ class Entry:
                 for part in bytes(-file.tell() % _ALIGNMENT), array.ravel().view(np.uint8).data:
                     file.write(part)
                     checksum = _crc32(part, checksum) if len(part) else checksum
-            file.write(checksum.to_bytes(_CHECKSUM))
+            file.write(_CHECKSUMS.pack(_crc32(line), checksum))
 
     def offer(self, found: Facts) -> None:
-        """Save it if the folder can be written."""
-        with suppress(OSError):
+        """Save it if the folder can be written, and JSON can hold its names."""
+        with suppress(OSError, TypeError):
             self.save(found)
+
+    def trim_kind(self, size: int) -> None:
+        """Remove the oldest entries of this kind until they take no more bytes than that."""
+        with suppress(OSError):
+            stats = {path: path.stat() for path in self.path.parent.iterdir()}
+            for path in sorted(stats, key=lambda path: -stats[path].st_mtime_ns):
+                if (size := size - stats[path].st_size) < 0:
+                    path.unlink()
 
 
 def remembered(kind: str, question: object, stamp: Stamp, find: Callable[[], Facts]) -> Facts:
-    if stamp.size < _SMALLEST:
+    if stamp.largest < _SMALLEST:
         return find()
     entry = Entry(kind, question, stamp)
     if (saved := entry.load()) is not None:

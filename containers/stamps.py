@@ -9,12 +9,12 @@ import numpy as np
 
 
 class Stamp:
-    """A digest of the files' names, sizes and times, and of `basis`: whatever else counts."""
+    """A digest of the files' names, inodes, sizes and times, and of whatever else: `basis`."""
 
     def __init__(self, names: Sequence[str], basis: object = None, folder: str = "") -> None:
         self._names, self._folder = names, folder
-        facts = np.fromiter(self._facts(), np.int64).reshape(-1, 3)
-        self.size, _, self._newest = facts.max(axis=0, initial=0).tolist()  # of the largest
+        facts = np.fromiter(self._facts(), np.int64).reshape(-1, 4)
+        self.largest, self._newest, *_ = facts.max(axis=0, initial=0).tolist()
         self._files = hashlib.sha256(os.fsencode("\0".join(names)) + facts.tobytes()).hexdigest()
         self.digest = hashlib.sha256(ascii((self._files, basis)).encode()).hexdigest()
 
@@ -35,9 +35,14 @@ class Stamp:
             for name in self._names:
                 try:
                     stat = os.stat(prefix + name, dir_fd=folder)
-                    yield from (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+                    yield from (
+                        stat.st_size,
+                        stat.st_ctime_ns,
+                        stat.st_mtime_ns,
+                        stat.st_ino % 2**63,
+                    )
                 except FileNotFoundError:  # a dangling link; whoever reads it reports that
-                    yield from (0, 0, 0)
+                    yield from (0, 0, 0, 0)
                 except OSError as error:
                     error.filename = os.path.join(self._folder, name)
                     raise

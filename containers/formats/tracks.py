@@ -201,9 +201,9 @@ class TrackStore(RowStore):
         return sum(key not in self.worth_loading for key in keys)
 
     def entry_for(self, keys: Sequence[str]) -> Entry | None:
-        if self._stamp is None or not self._stamp.holds():
-            return None
-        return Entry("columns", (self._name, keys), self._stamp)
+        if self._stamp and not self._stamp.holds():
+            self._stamp = None  # for good, as what is read meanwhile may stay in memory
+        return Entry("columns", (self._name, keys), self._stamp) if self._stamp else None
 
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         return (self._tracks[key].faults() for key in keys)

@@ -192,6 +192,9 @@ def test_a_view_writes_all_of_a_row_through_or_none():
     with pytest.raises(ValueError, match="too long for 'task'"):
         c[1:][1] = {"n": 8, "task": "stack the cubes"}
     assert c == {"n": [0, 7, 2], "task": ["lift", "tip", "pour"]}
+    for own in (copy.deepcopy(c[1:]), c[[1, 2]], pickle.loads(pickle.dumps(c, 5))):
+        own[1] = {"n": 8, "task": "stack the cubes"}
+        assert own.task[1] == "stack the cubes"
 
 
 def test_to_takes_no_dtype_and_short_floats_compare():

@@ -106,6 +106,8 @@ def locate(dataset: h5py.Dataset, room: int, only_whole: bool) -> Rows | None:
     # Some versions of HDF5 count a user block into their addresses, and some do not.
     if file.userblock_size or file.driver != "sec2":
         return None
+    if file.mode != "r":  # this process has it open to write too, and may not have flushed
+        return None
     if dataset.id.get_type() != h5py.h5t.py_create(dtype):  # such as 12 bits within 16
         return None
     settings = dataset.id.get_create_plist()

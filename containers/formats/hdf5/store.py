@@ -1,6 +1,7 @@
 """The store over HDF5 episodes."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.detection import HDF5_SUFFIXES
 from containers.formats.hdf5.episodes import Contents, Episode
-from containers.formats.hdf5.survey import contents_of
+from containers.formats.hdf5.survey import contents_of, is_writing
 from containers.formats.hdf5.tracks import Encoded, Numbers, Text
 from containers.formats.recent import Memory
 from containers.formats.tracks import Findings, Track, TrackStore
+from containers.remembered import Entry
 from containers.schema import TEXT, Field, field_of
 
 
@@ -44,6 +46,9 @@ class Hdf5Store(TrackStore):
         super().__init__(f"HDF5 at {path}", lengths, _tracks(episodes, findings), findings)
         self.splits, rates = dict(splits), {each.fps for each in contents}
         self.fps = rates.pop() if len(rates) == 1 else None
+
+    def entry_for(self, keys: Sequence[str]) -> Entry | None:
+        return super().entry_for(keys) if self._stamp and not is_writing() else None
 
 
 def _tracks(episodes: list[Episode], findings: Findings) -> dict[str, Track]:

@@ -1,6 +1,9 @@
 """The contents of all files. Those of many episodes are remembered, as opening each is slow."""
 
+from contextlib import suppress
 from typing import Any
+
+import h5py
 
 from containers import remembered
 from containers.formats.hdf5.episodes import Contents, Episode, Leaf, look
@@ -14,6 +17,8 @@ _VERSION = 1  # of these entries, and of the values that small keys are read as
 
 def contents_of(name: str, files: list[str]) -> tuple[list[Contents | Exception], Stamp | None]:
     """With a stamp if what is read from them is worth remembering, and rests on them alone."""
+    if is_writing():
+        return survey(look, files), None
     stamp = Stamp(files, _VERSION)
     entry = remembered.Entry("episodes", name, stamp)
     if saved := entry.load():
@@ -28,6 +33,16 @@ def contents_of(name: str, files: list[str]) -> tuple[list[Contents | Exception]
     plain = [_plain(each, numbers) for each in sound]
     entry.offer({"files": plain, "fields": [f and (f.shape, f.dtype.str) for f in numbers]})
     return found, stamp
+
+
+def is_writing() -> bool:
+    """Whether this process has any file open to write. It would read edits that no stamp shows."""
+    kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
+    for each in h5py.h5f.get_obj_ids(types=kinds):
+        with suppress(ValueError, TypeError, RuntimeError):  # another thread has closed it
+            if h5py.h5i.get_file_id(each).get_intent() & h5py.h5f.ACC_RDWR:
+                return True
+    return False
 
 
 def _plain(contents: Contents, numbers: dict[Field | None, int]) -> list[Any]:

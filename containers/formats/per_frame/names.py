@@ -28,7 +28,8 @@ _EPISODE_HOLE = re.compile(r"\{(sequence|episode|ep)(?![a-z])")
 _STEP_HOLE = re.compile(r"frame|step|\{t[:}]")
 _SAY_WHICH = (
     "Say which number is which with open_store(name_template=...), such as "
-    "'frame{frame}_cam0.json' or 'frame{frame}_episode{sequence}.json'"
+    "'frame{frame}_cam0.json', 'frame{frame}_episode{sequence}.json' or "
+    "'frame_{sequence}_{frame}.json'"
 )
 
 _Numbers = Sequence[Sequence[str]] | np.ndarray  # of each name

@@ -8,12 +8,13 @@ from containers import machine
 from containers.formats.views.base import View
 from containers.index_map import Spans
 from containers.progress import progress
-from containers.remembered import Facts
+from containers.remembered import Entry, Facts
 from containers.schema import Arrays, allocate, byte_size, copy_rows, is_numeric
 from containers.store import FormatStore
 
 _SHARE_OF_MEMORY = 1 / 16
-_MOST_REMEMBERED = 1 << 30  # bytes
+_MOST_REMEMBERED, _ALL_REMEMBERED = 1 << 30, 4 << 30  # bytes in one entry, and in all
+_MOST_TEXT = 1 << 22  # characters
 
 
 class Loaded(View):
@@ -43,9 +44,16 @@ class Loaded(View):
             return
         self._load(np.arange(len(store.lengths)) if entry else sequences)
         if entry and self._is_loaded.all():
-            columns = {str(n): self._columns[key] for n, key in enumerate(fields)}
-            texts = [self._texts[key].tolist() if key in self._texts else None for key in fields]
+            self._remember(entry)
+
+    def _remember(self, entry: Entry) -> None:
+        if sum(len(text) for table in self._texts.values() for text in table) <= _MOST_TEXT:
+            columns = {str(n): column for n, column in enumerate(self._columns.values())}
+            texts = [
+                list(self._texts[key]) if key in self._texts else None for key in self._columns
+            ]
             entry.offer({**columns, "texts": texts})
+            entry.trim_kind(_ALL_REMEMBERED)
 
     def _restore(self, saved: Facts) -> None:
         self._is_loaded[:] = True

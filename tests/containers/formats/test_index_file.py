@@ -49,6 +49,13 @@ def test_a_truncated_index_is_rebuilt(cache, folder, keep):
     assert values(folder) == [1, 2] and index.read_bytes() == whole
 
 
+def test_an_index_with_a_damaged_header_is_rebuilt(cache, folder):
+    values(folder)
+    [index] = cache.glob(f"containers/{'?' * 32}")
+    index.write_bytes(index.read_bytes().replace(b"<i8", b"<f8"))
+    assert values(folder) == [1, 2]
+
+
 def test_an_unwritable_cache_folder_costs_a_warning(cache, folder):
     cache.write_text("a file is in the way")
     with pytest.warns(UserWarning, match="FRAMEFEED_CACHE"):

@@ -1,6 +1,7 @@
 """HDF5 and LeRobot data of many episodes, whose second start comes from the cache folder."""
 
 import json
+import os
 import warnings
 
 import h5py
@@ -95,6 +96,40 @@ def test_a_view_of_a_store_gets_its_own_numbers(write, tmp_path):
     swapped = loaded(opened(path)[0], rename={"action": "task", "task": "action"})
     assert swapped == {"action": whole.task, "task": whole.action}
     assert loaded(opened(path)[0]) == whole
+
+
+@pytest.mark.parametrize("holds_file", [True, False])
+def test_edits_that_are_not_flushed_yet_show(tmp_path, holds_file):
+    file = h5py.File(path := write_hdf5(tmp_path), "r+")
+    action = file["data/demo_0/action"]
+    if not holds_file:
+        del file
+    assert loaded(opened(path)[0]).action[0, 0] == 0
+    action[...] = 7
+    assert loaded(opened(path)[0]).action[0, 0] == 7
+    action.file.close()
+
+
+def test_a_link_to_a_twin_of_the_same_size_and_times_shows(tmp_path, monkeypatch):
+    def without_times(*given, **named):
+        found = stat(*given, **named)
+        return os.stat_result(found, {"st_mtime_ns": 1, "st_ctime_ns": 1})
+
+    stat, link = os.stat, tmp_path / "train.hdf5"
+    twins = [write_hdf5(tmp_path, shift).rename(tmp_path / f"{shift}.hdf5") for shift in (1, 2)]
+    monkeypatch.setattr(os, "stat", without_times)
+    for shift, twin in enumerate(twins, 1):
+        link.unlink(missing_ok=True)
+        link.symlink_to(twin)
+        assert loaded(opened(link)[0]).action[0, 0] == shift
+
+
+def test_remembered_columns_take_a_bounded_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("FRAMEFEED_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("containers.formats.views.loaded._ALL_REMEMBERED", 1500)
+    for number in range(6):
+        loaded(opened(write_hdf5(tmp_path).rename(tmp_path / f"{number}.hdf5"))[0])
+    assert 750 < sum(each.stat().st_size for each in tmp_path.glob("cache/columns/*")) <= 1500
 
 
 def test_new_wording_of_a_task_shows(tmp_path):
