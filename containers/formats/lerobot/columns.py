@@ -1,7 +1,7 @@
 """The tracks that lie in parquet files: numbers, text, images, and the task's wording."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from containers.formats.lerobot.episodes import Episode, Table
 from containers.formats.recent import Memory
 from containers.formats.tracks import PictureTrack, Track
 from containers.schema import TEXT, Field, allocate, copy_rows
+from containers.stamps import Stamp
 from containers.store import REMEDY
 
 # LeRobot writes a group for each episode, and a footer of thousands parses slowly. One of a few
@@ -42,11 +43,15 @@ class Tables:
             self._memory.keep((table.path, groups, key), result, 2 * result.array.nbytes)
         return result
 
-    def _read(self, table: Table, groups: range, names: list[str]) -> Any:
-        with parquet.open_parquet(table.path, self._memory.kept(table.path)) as file:
+    @contextmanager
+    def opened(self, path: str) -> Iterator[Any]:
+        with parquet.open_parquet(path, self._memory.kept(name := Stamp([path]).digest)) as file:
             if file.num_row_groups > _FEW_GROUPS:
-                footer = file.metadata
-                self._memory.keep(table.path, footer, _PARSED * footer.serialized_size)
+                self._memory.keep(name, file.metadata, _PARSED * file.metadata.serialized_size)
+            yield file
+
+    def _read(self, table: Table, groups: range, names: list[str]) -> Any:
+        with self.opened(table.path) as file:
             if names[0] in self.small:
                 return file.read_row_groups(groups, names, use_threads=False)
             return parquet.arrow().Table.from_batches(parquet.large_rows(file, groups, names))
@@ -132,7 +137,7 @@ class Images(PictureTrack, _InTables):
     def _alone(self, table: Table, group: int, row: int) -> bytes | None:
         if table.groups.edges[group + 1] - table.groups.edges[group] < _FEW_IMAGES:
             return None
-        load = partial(image_places.load, table.path, group, self.key)
+        load = partial(image_places.load, table.path, group, self.key, self._tables.opened)
         return image_places.read(table.path, self._memory.note((table.path, group), load), row)
 
 

@@ -5,9 +5,9 @@ while its checksum is that of Arrow's bytes.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,11 +30,11 @@ class Place(NamedTuple):
     checksum: int = 0
 
 
-def load(path: str, group: int, key: str) -> np.ndarray:
+def load(path: str, group: int, key: str, opened: Callable[[str], Any]) -> np.ndarray:
     """A `Place` for each row, or none at all if the column is stored in another way."""
 
     def find() -> dict[str, np.ndarray]:
-        with parquet.open_parquet(path) as file:
+        with opened(path) as file:
             return {"places": np.array(_find(path, file, group, key), np.int64)}
 
     return remembered("images", (path, group, key), Stamp([path], _VERSION), find)["places"]
@@ -59,12 +59,13 @@ def _bytes(path: str, start: int, stop: int) -> bytes:
 
 def _find(path: str, file: Any, group: int, key: str) -> list[Place]:
     with suppress(*pages.FAULTS):
-        stored = file.metadata.row_group(group)
-        for column in map(stored.column, range(stored.num_columns)):
-            if column.path_in_schema in (key, f"{key}.bytes"):
+        for number in range(len(file.schema)):
+            if file.schema.column(number).path in (key, f"{key}.bytes"):
                 batches = parquet.large_rows(file, [group], [key])
-                cells = (cell for batch in batches for cell in batch[key].to_pylist())
-                return _Column(path, column).places(cells)
+                # Arrow vets the footer first, as asking for a damaged field aborts the process.
+                batches = chain(list(islice(batches, 1)), batches)
+                column = _Column(path, file.metadata.row_group(group).column(number))
+                return column.places(cell for batch in batches for cell in batch[key].to_pylist())
     return []
 
 

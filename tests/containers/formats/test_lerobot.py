@@ -27,7 +27,7 @@ from tests.containers.formats.videos import (
     write_table,
     write_video,
 )
-from tests.support import edit, exact
+from tests.support import edit, exact, run_python
 
 VERSIONS = ["v2.1", "v3.0"]
 LENGTHS = [5, 3, 7, 4]
@@ -389,6 +389,22 @@ def test_an_image_is_never_taken_from_a_place_that_now_holds_another(tmp_path):
     table = pq.read_table(path).take([*range(21), 22, 21, *range(23, 45)])
     pq.write_table(table, path, row_group_size=20, compression="none", use_dictionary=False)
     assert np.array_equal(store.read([21], ["image"]).image[0], pictures[22])
+
+
+def test_a_damaged_footer_is_an_error_that_names_the_table(tmp_path):
+    path, _ = write_images(tmp_path, store_schema=False, write_statistics=False)
+    data = bytearray(path.read_bytes())
+    data[data.index(b"\x05image\x05bytes") + 13] ^= 1  # the codec of the first group
+    path.write_bytes(data)
+    script = """
+        import sys
+        from containers import DataError, open_store
+        try:
+            open_store(sys.argv[1]).read([0])
+        except DataError as error:
+            print(error)
+    """
+    assert f"cannot read {path}" in run_python(script, tmp_path)
 
 
 def test_rows_out_of_order_give_a_warning(v2):
