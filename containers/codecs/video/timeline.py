@@ -1,5 +1,7 @@
 """What is in a video, from its packets: headers lie about counts and rates."""
 
+import itertools
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +14,8 @@ from containers.codecs.video.packets import Listing, Packets
 from containers.remembered import remembered
 from containers.stamps import Stamp
 
-_VERSION = 4
+_VERSION = 5
+_TRIED = 250  # frames, within which an encoder that uses B-frames has used one
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
 
 _Packet = tuple[int | None, bool, bool]  # its stamp, and whether it is a key frame, or hidden
@@ -111,7 +114,8 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
     facts = has_losses, is_open, first.height, first.width, is_deep_grey, turns
     stamps, is_key, is_discarded = map(np.array, zip(*packets, strict=True))
     # AVI gives stamps in the order of decoding.
-    if (is_avi and is_reordered) or not _give_the_order(stamps, is_key, is_discarded):
+    is_ordered = not (is_avi and is_reordered) and _give_the_order(stamps, is_key, is_discarded)
+    if not is_ordered or (is_reordered and _follow_decoding(av, path, number, stamps, is_key)):
         count = max(int((~is_discarded).sum()) - _MOST_EARLY * (is_cut and is_reordered), 1)
         return Timeline(np.arange(count), np.zeros(0, np.int64), 1 / rate, is_cut, *facts)
     shown = np.sort(stamps[~is_discarded & (stamps >= min(first.pts, stamps[0]))])
@@ -137,6 +141,17 @@ def _give_the_order(stamps: np.ndarray, is_key: np.ndarray, is_discarded: np.nda
         return False
     groups = np.cumsum(is_key)[~is_discarded]  # frames are reordered only within these
     return bool((np.diff(groups[stamps[~is_discarded].argsort()]) >= 0).all())
+
+
+def _follow_decoding(av: Any, path: str, number: int, stamps: Any, is_key: np.ndarray) -> bool:
+    """As when a bare stream with B-frames is copied into a container. Only decoding tells."""
+    if (np.diff(stamps) < 0).any() or (is_key[1:] | is_key[:-1]).all():  # a pair has one order
+        return False
+    container, stream = open_stream(av, path, number)
+    with container, suppress(av.FFmpegError):  # damage is reported when it is read
+        shown = (frame.pts or 0 for frame in itertools.islice(container.decode(stream), _TRIED))
+        return any(later < earlier for earlier, later in itertools.pairwise(shown))
+    return False
 
 
 def _stated_end(container: Any, stream: Any, packets: int) -> float:

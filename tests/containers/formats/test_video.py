@@ -171,6 +171,17 @@ def test_joined_recordings_keep_their_order_whatever_their_stamps(tmp_path, star
     assert numbers(whole(assert_equals_pyav(path))) == list(range(20 * len(starts)))
 
 
+def test_stamps_in_the_order_of_decoding_are_not_believed(tmp_path, forgetful):
+    source, path = write_video(tmp_path / "a.mp4"), tmp_path / "b.mp4"
+    with av.open(str(source)) as old, av.open(str(path), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0], opaque=True)
+        for number, packet in enumerate(each for each in old.demux() if each.size):
+            packet.pts = packet.dts = number * packet.duration
+            packet.stream = stream
+            new.mux(packet)
+    assert numbers(whole(assert_equals_pyav(path))) == list(range(40))
+
+
 def test_a_trimmed_copy_ends_before_the_frames_that_it_lost(tmp_path):
     path = copy_video(write_video(tmp_path / "a.mp4"), tmp_path / "b.mp4", slice(30))
     assert numbers(np.array(list(decoded(path))))[-2:] == [28, 32]
