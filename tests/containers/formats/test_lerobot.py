@@ -394,7 +394,8 @@ def test_an_image_is_never_taken_from_a_place_that_now_holds_another(tmp_path):
 def test_a_damaged_footer_is_an_error_that_names_the_table(tmp_path):
     path, _ = write_images(tmp_path, store_schema=False, write_statistics=False)
     data = bytearray(path.read_bytes())
-    data[data.index(b"\x05image\x05bytes") + 13] ^= 1  # the codec of the first group
+    footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    data[data.index(b"\x05image\x05bytes", footer) + 13] ^= 1  # the codec of the first group
     path.write_bytes(data)
     script = """
         import sys
