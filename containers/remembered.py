@@ -40,10 +40,10 @@ class Entry:
             data = self._map() if mapped else read_bytes(self.path)
             body, line = memoryview(data)[: -_CHECKSUMS.size], data[: data.find(b"\n") + 1]
             of_line, of_body = _CHECKSUMS.unpack(data[len(body) :])
-            if _crc32(line) != of_line or not (mapped or _crc32(body) == of_body):
+            if _crc32(line) != of_line:
                 return None
             header, at = json.loads(line), len(line)
-            if header["stamp"] != self._stamp.digest:
+            if header["stamp"] != self._stamp.digest or not (mapped or _crc32(body) == of_body):
                 return None
             found: dict[str, Any] = header["facts"]
             for name, (shape, dtype) in header["arrays"].items():

@@ -6,6 +6,7 @@ a shuffle of many files needs another one for nearly every read.
 
 import io
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
@@ -56,19 +57,23 @@ class PacketDecoder:
 
 
 class Listing:
-    """Notes where packets lie, for as long as the file holds them just as they are decoded."""
+    """Notes where packets lie, for as long as they are in order and stored as they are decoded."""
 
     def __init__(self, file: BinaryIO, codec: Any) -> None:
         self._file, self._places = file, list[tuple[int, int, int]]()
-        self._is_usable = codec.codec.canonical_name in _CODECS
+        self._is_usable, self._latest = codec.codec.canonical_name in _CODECS, -math.inf
         colours = np.array([getattr(codec, name) for name in _COLOURS], np.int64)
         self._settings = codec.name, np.frombuffer(codec.extradata or b"", np.uint8), colours
 
     def add(self, packet: Any) -> None:
+        if not self._is_usable:
+            return
         # Older PyAV cannot tell whether a packet brings new settings for the decoder.
         brings = getattr(packet, "has_sidedata", lambda _: True)
-        self._is_usable = self._is_usable and packet.pos is not None and not brings("new_extradata")
+        is_next = packet.pts is not None and packet.pts > self._latest
+        self._is_usable = is_next and packet.pos is not None and not brings("new_extradata")
         if self._is_usable:
+            self._latest = packet.pts
             self._file.seek(packet.pos)
             self._is_usable = self._file.read(packet.size) == (data := bytes(packet))
             self._places.append((packet.pos, packet.size, crc32(data)))
