@@ -201,7 +201,7 @@ class Pipeline:
                 self._send_staged_fills(job, claim, self._staging)
             return
         total = sum(len(claim.admission.new_rows) for claim in job.claims)
-        for part in self._pace.split(Fill, 0, total, total, job.is_first) if job.claims else ():
+        for part in self._pace.split(Fill, 0, total, total, job.is_first):
             shares = list(fills_within(job.claims, part))
             task, units = Fills([fill for _, fill in shares]), part.stop - part.start
             self._submit(job, task, Fill, units, partial(self._all_filled, shares))

@@ -4,16 +4,16 @@ Arrow reads the group once and says what each row holds. An image is served from
 while its checksum is that of Arrow's bytes.
 """
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from imagecodecs import deflate_crc32 as crc32
 
 from containers.formats.lerobot import pages, parquet
+from containers.index_map import Spans
 from containers.remembered import remembered
 from containers.stamps import Stamp
 
@@ -79,7 +79,7 @@ class _Column:
         stored = _bytes(path, self._start, self._start + facts.total_compressed_size)
         whole = pages.Block(0, len(stored), len(stored), is_compressed=False)
         self._blocks = list(pages.blocks(stored)) if facts.compression == "SNAPPY" else [whole]
-        self._edges = [0, *accumulate(block.size for block in self._blocks)]
+        self._sizes = Spans(np.array([block.size for block in self._blocks]))
         self._plain = bytearray()
         for start, stop, size, is_compressed in self._blocks:
             data = stored[start:stop]
@@ -101,9 +101,9 @@ class _Column:
         return places
 
     def _span(self, start: int, stop: int) -> tuple[int, int, int, int]:
-        first, last = bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop) - 1
-        begin, skipped = self._start + self._blocks[first].start, start - self._edges[first]
+        (first, last), (skipped, _) = self._sizes.locate(np.array([start, stop - 1]))
+        begin = self._start + self._blocks[first].start
         if not self._blocks[first].is_compressed:
             return begin + skipped, begin + skipped + stop - start, 0, 0
-        size = self._edges[last + 1] - self._edges[first]
+        size = self._sizes.edges[last + 1] - self._sizes.edges[first]
         return begin, self._start + self._blocks[last].stop, size, skipped
