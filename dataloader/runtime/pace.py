@@ -47,8 +47,8 @@ class Pace:
         """The loop has come to another job."""
         self._last_due, self._period = now, now - (self._last_due or now)
 
-    def split(self, kind: type, start: int, stop: int, most: int, is_awaited: bool) -> list[slice]:
-        """Pieces of no more than `most` units. Work that `is_awaited` is for all the workers."""
+    def split(self, kind: type, start: int, stop: int, is_awaited: bool) -> list[slice]:
+        """The units of each task. Work that `is_awaited` is for all the workers."""
         count = stop - start
         self._seconds[kind] = seconds = self._seconds_per_unit.get(kind, 1.0) * count
         if not count:
@@ -60,6 +60,6 @@ class Pace:
             for_all = _CUT_TASKS_PER_WORKER * self._workers / (self.depth + 1)
             in_time = seconds / max(self._period, _SHORTEST_TASK)
             pieces = min(pieces, math.ceil(max(seconds / _LONGEST_TASK, min(for_all, in_time))))
-        pieces = max(pieces, math.ceil(count / most))
+        pieces = max(pieces, 1)
         edges = [start + count * piece // pieces for piece in range(pieces + 1)]
         return [slice(*pair) for pair in itertools.pairwise(edges)]

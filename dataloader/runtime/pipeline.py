@@ -16,7 +16,8 @@ import numpy as np
 from dataloader.runtime.arena import Arena
 from dataloader.runtime.assembly import Assembly, Passing, Stacking
 from dataloader.runtime.budget import check_memory
-from dataloader.runtime.cache.planner import CachePlanner, Claim, fills_within
+from dataloader.runtime.cache.filling import Filling, shared_task
+from dataloader.runtime.cache.planner import CachePlanner, Claim
 from dataloader.runtime.cache.staging import Staging
 from dataloader.runtime.delivery import Delivery, Send
 from dataloader.runtime.dispatch import Dispatcher, Handler
@@ -25,7 +26,7 @@ from dataloader.runtime.pace import Pace
 from dataloader.runtime.pool import InlinePool, WorkerPool
 from dataloader.runtime.schedule import Schedule, joined
 from dataloader.runtime.slots import Slots
-from dataloader.runtime.tasks import Fill, Fills, Order, Produce, Sample
+from dataloader.runtime.tasks import Fill, Order, Produce, Sample
 from dataloader.runtime.workspace import Reply, Task
 
 
@@ -195,30 +196,17 @@ class Pipeline:
                 self._check_memory()
 
     def _send_fills(self, job: Job) -> None:
-        """Shelves share tasks, as a mixture has many of them with a few new frames each."""
+        fillings = [Filling(claim.fill, partial(self._filled, claim)) for claim in job.claims]
         if self._staging:
-            for claim in job.claims:
-                self._send_staged_fills(job, claim, self._staging)
-            return
-        total = sum(len(claim.admission.new_rows) for claim in job.claims)
-        for part in self._pace.split(Fill, 0, total, total, job.is_first):
-            shares = list(fills_within(job.claims, part))
-            task, units = Fills([fill for _, fill in shares]), part.stop - part.start
-            self._submit(job, task, Fill, units, partial(self._all_filled, shares))
+            fillings = [each for whole in fillings for each in self._staging.divert(whole)]
+        total = sum(filling.size for filling in fillings)
+        for part in self._pace.split(Fill, 0, total, job.is_first):
+            task, handle = shared_task(fillings, part)
+            self._submit(job, task, Fill, part.stop - part.start, handle)
 
-    def _send_staged_fills(self, job: Job, claim: Claim, staging: Staging) -> None:
-        count, most = len(claim.admission.new_rows), staging.most_frames(claim.shelf)
-        fills = list(map(claim.fill, self._pace.split(Fill, 0, count, most, job.is_first)))
-        for task, handle in staging.divert(fills, partial(self._filled, claim)):
-            self._submit(job, task, Fill, len(task.rows), handle)
-
-    def _all_filled(self, shares: list[tuple[Claim, Fill]], reply: Reply) -> None:
-        for at, (claim, fill) in enumerate(shares):
-            self._filled(claim, fill, reply._replace(value=reply.value and reply.value[at]))
-
-    def _filled(self, claim: Claim, fill: Fill, reply: Reply) -> None:
+    def _filled(self, claim: Claim, rows: np.ndarray, reply: Reply) -> None:
         """An error is not raised here: reading the frame directly raises it for the right batch."""
-        claim.mark(fill.rows, reply.error is None and reply.value.is_sound)
+        claim.mark(rows, reply.error is None and reply.value.is_sound)
         if reply.error is None and reply.value.outgrew_rows and not self._has_warned_of_size:
             self._has_warned_of_size = True
             warnings.warn(
@@ -238,7 +226,7 @@ class Pipeline:
             if not self._send_first(job, assembly):
                 return
         job.lease = job.lease or self._slots.lease(assembly.slot_size or 0)
-        for rows in self._pace.split(type(assembly), len(job.pieces), count, count, job.is_first):
+        for rows in self._pace.split(type(assembly), len(job.pieces), count, job.is_first):
             task, units = assembly.task(self._order(job, rows), job.lease), rows.stop - rows.start
             self._submit(job, task, type(assembly), units, partial(self._assembled, job, rows))
 

@@ -4,6 +4,7 @@
     plan        which frame is in which row, and what to give up for what
     forecast    which frames the coming steps need
     planner     the parent's side: turns a step into rows to fill and rows to read
+    filling     cuts the rows to fill into tasks
     device      the rows on a torch device, if they lie there; staging takes frames to them
 
 A row is pinned from the moment a step is planned until that step is done, and is read only once

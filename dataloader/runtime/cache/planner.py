@@ -71,24 +71,15 @@ class Claim(NamedTuple):
         before = np.concatenate([[0], is_hit.cumsum()])
         return np.diff(before[self.edges[items]]) * self.decodes
 
-    def fill(self, part: slice) -> Fill:
-        return Fill(self.shelf, self.admission.new_frames[part], self.admission.new_rows[part])
+    @property
+    def fill(self) -> Fill:
+        return Fill(self.shelf, self.admission.new_frames, self.admission.new_rows)
 
     def mark(self, rows: np.ndarray, is_sound: bool | np.ndarray) -> None:
         self.plan.states[rows] = np.where(is_sound, SOUND, FAILED)
 
     def release(self) -> None:
         self.plan.release(self.admission.pinned)
-
-
-def fills_within(claims: list[Claim], part: slice) -> Iterator[tuple[Claim, Fill]]:
-    """For that part of all their new frames, laid end to end."""
-    start = 0
-    for claim in claims:
-        stop = start + len(claim.admission.new_rows)
-        if max(start, part.start) < min(stop, part.stop):
-            yield claim, claim.fill(slice(max(part.start - start, 0), part.stop - start))
-        start = stop
 
 
 def row_cost(cache: Cache) -> int:

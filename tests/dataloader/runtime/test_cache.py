@@ -152,7 +152,8 @@ def test_no_later_fill_is_sent_before_the_first_batch_is(monkeypatch):
     assert kinds[:3] == ["Fills", "Assemble", "Fills"]
 
 
-def test_the_sources_of_a_mixture_share_their_fill_tasks(monkeypatch, workers):
+@pytest.mark.parametrize("cache", ["cache_size", "device_cache_size"])
+def test_the_sources_of_a_mixture_share_their_fill_tasks(monkeypatch, cache, workers):
     kinds, submit = [], Dispatcher.submit
 
     def noting(tasks, urgency, task, handle):
@@ -161,8 +162,9 @@ def test_the_sources_of_a_mixture_share_their_fill_tasks(monkeypatch, workers):
 
     monkeypatch.setattr(Dispatcher, "submit", noting)
     mixture = Mixture([Numbered(1) for _ in range(20)], length=600)
-    with SeqDataLoader(mixture, 60, 3, cache_size="1MiB", num_workers=workers) as loader:
-        for batch in loader:
+    options = {cache: "1MiB", "device": "cpu", "num_workers": workers}
+    with SeqDataLoader(mixture, 60, 3, **options) as loader:
+        for batch in (batch.to(None) for batch in loader):
             assert (batch.n[..., 0, 0] == batch.window_info.frame[:, None] + np.arange(3)).all()
         assert loader.stats()["cache_hits"] > 0
     assert 0 < kinds.count((1, "Fills")) <= max(workers, 1)

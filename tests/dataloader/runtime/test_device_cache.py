@@ -54,6 +54,13 @@ def test_a_frame_crosses_once_and_windows_never_do(uploaded, workers):
         assert loader._pipeline._usual.refers and loader._pipeline.cache.capacity == 0
 
 
+def test_tasks_may_end_in_the_middle_of_a_buffer(monkeypatch, uploaded, device):
+    monkeypatch.setattr("dataloader.runtime.cache.staging._BUFFER_BYTES", 7 * 8 * 8 * 5 + 200)
+    store, options = CodedStore([90, 90]), {"device": device, "num_workers": 3}
+    assert epochs(store, 8, 4, device_cache_size="1MiB", **options) == epochs(store, 8, 4)
+    assert max(uploaded) == 7
+
+
 def test_the_pooled_shuffle_sends_a_frame_about_once_within_a_small_budget(uploaded):
     options = {"device": "cpu", "device_cache_size": 1000 * ROW, "shuffle_buffer_size": 512}
     with SeqDataLoader(CodedStore([128] * 40), 8, 8, num_workers=0, **options) as loader:

@@ -13,7 +13,7 @@ def settled(seconds, slot=MIB, free=1 << 40, cached_jobs=math.inf, is_awaited=Fa
     pace.record(int, 64, seconds)
     pace.note_due(100)
     pace.note_due(100 + period)
-    parts = pace.split(int, 0, 64, 64, is_awaited)
+    parts = pace.split(int, 0, 64, is_awaited)
     assert [unit for part in parts for unit in range(64)[part]] == list(range(64))
     return len(parts), pace.depth
 
