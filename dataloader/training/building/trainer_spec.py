@@ -124,12 +124,13 @@ class SpecTrainer(Trainer):
     def fit(self, until: Any = _UNSET, resume: Any = _UNSET) -> None:
         if resume is _UNSET:
             resume = False if self._has_begun else self.spec.resume
-        if self.spec.overwrite and not (resume or self._has_begun):
-            self._world.on_first(self._folder.clear)
         with self._options.explaining_misfits():
             super().fit(self.spec.until if until is _UNSET else until, resume)
 
     def _resume(self, resume: Any) -> None:
+        """This follows the checks of `until`, so that a mistake there costs no run."""
+        if self.spec.overwrite and not (resume or self._has_begun):
+            self._world.on_first(self._folder.clear)
         super()._resume(resume)
         self._options.follow(self.spec.schedule, self.iteration)
 

@@ -209,6 +209,9 @@ def test_the_cost_falls_over_1_10_and_a_resume_to_20_steps(tmp_path):
     assert run("a", 1) > run("b", 10) > run("b", 20, resume=True)
     with pytest.raises(FileExistsError):
         run("b", 3)
+    with pytest.raises(TypeError, match="expected a pair"):
+        build(overrides=toy(tmp_path / "b", overwrite=True)).fit(until=5)
+    assert "20" in names_in(tmp_path / "b")
     (tmp_path / "b/notes.txt").touch()
     run("b", 3, overwrite=True)
     assert (
