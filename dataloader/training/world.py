@@ -80,7 +80,11 @@ class World:
     def copy_from_first(self, tensors: Iterable[torch.Tensor]) -> None:
         if self.size > 1 and self._group:
             for tensor in tensors:
-                distributed.broadcast(tensor.detach(), 0)
+                # NCCL refuses a tensor with gaps, and gloo takes them for values.
+                own = _unexpanded(tensor.detach())
+                distributed.broadcast(whole := own.contiguous(), 0)
+                if whole is not own:
+                    own.copy_(whole)
 
     def average_gradients(self, parameters: list[torch.Tensor]) -> None:
         """A parameter that no rank used keeps no gradient, as it would in one process."""
@@ -97,6 +101,11 @@ class World:
             distributed.all_reduce(flat)
             for each, part in zip(bucket, flat.split([g.numel() for g in bucket]), strict=True):
                 each.copy_(part.view(each.shape))
+
+
+def _unexpanded(tensor: torch.Tensor) -> torch.Tensor:
+    """A view that has each value once, and so can be written to."""
+    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
 
 
 def _buckets(tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:

@@ -50,6 +50,16 @@ except SystemExit:
     resumed.fit((2, "epoch"))
     assert stopped_at == 4 and weights(resumed) == weights(trainer)
 
+def views(start):
+    column, turned, row = (torch.arange(start, start + 8.0).view(4, 2) for _ in range(3))
+    return {"column": column[:, 0], "turned": turned.t(), "rows": row[0].expand(3, 2)}
+
+trainer = one_weight()
+for name, view in views(100 * rank).items():
+    trainer.model.register_buffer(name, view)
+trainer.fit((1, "iteration"))
+assert all(view.equal(trainer.model.get_buffer(name)) for name, view in views(0).items())
+
 try:
     one_weight(batches=3 + rank).fit((1, "epoch"))
     assert size == 1
