@@ -226,6 +226,7 @@ class Trainer:
         try:
             yield
         except Exception as error:
+            World.has_failed = True
             if self._run is not None:
                 self._hooks.fail(self, error)
                 self._shut()

@@ -1,6 +1,7 @@
 """The ranks that train together. With one rank, nothing here does anything."""
 
 import atexit
+import sys
 import time
 from collections.abc import Iterable
 from itertools import groupby
@@ -29,7 +30,10 @@ def _host_group(default_group: Any) -> Any:
 
 
 def _end_groups() -> None:
-    if distributed.is_initialized():
+    # NCCL ends only with all ranks. After an error the others are still waiting for this one,
+    # and the launcher ends them once it has exited.
+    has_failed = World.has_failed or hasattr(sys, "last_value")
+    if distributed.is_initialized() and not (has_failed and distributed.get_backend() == "nccl"):
         # torch 2.7 joins gloo's threads while it holds the interpreter lock, which they need to
         # let go of their last tensors. Nothing tells when they have.
         time.sleep(0.1)
@@ -37,6 +41,8 @@ def _end_groups() -> None:
 
 
 class World:
+    has_failed = False  # whether any trainer of this process has
+
     def __init__(self, device: torch.device) -> None:
         self.rank, self.size = ranks.resolve(None, None)
         self._device = device

@@ -105,6 +105,30 @@ report()
 """
 
 
+ENDS_OF_NCCL = """
+import os, sys, torch
+sys.path.insert(0, sys.argv[1])
+from dataloader.training import world
+from tests.dataloader.training.toys import one_weight
+
+torch.distributed.get_backend = lambda: "nccl"
+one_weight().fit((1, "iteration"))
+try:
+    one_weight(step=lambda *_: 1 / 0).fit((1, "iteration"))
+except ZeroDivisionError:  # as the command does
+    world._end_groups()
+os.write(1, b"%d " % torch.distributed.is_initialized())
+world.World.has_failed = False
+world._end_groups()
+os.write(1, b"%d " % torch.distributed.is_initialized())
+"""
+
+
+def test_a_rank_that_failed_does_not_wait_for_the_others_to_end_nccl(tmp_path):
+    (script := tmp_path / "train.py").write_text(ENDS_OF_NCCL)
+    assert sorted(torchrun(script, ROOT).split()) == ["0", "0", "1", "1"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.skipif(torch.__version__ < (2, 13), reason="an older torch may not name its threads")
 def test_no_thread_of_the_process_group_is_left_to_abort_the_exit(tmp_path):
