@@ -35,6 +35,7 @@ from dataloader.training.building.spec import (
 )
 from dataloader.training.building.trainer_spec import SpecTrainer, TrainerSpec
 from dataloader.training.building.tuner_spec import TunerSpec
+from dataloader.training.models import Models
 
 
 class Level(NamedTuple):
@@ -180,7 +181,7 @@ class Builder:
     def _make_spec(self, name: str) -> Any:
         level, fields = LEVELS[name], self._fields(name)
         options = self._options(name, lambda key: key not in _class_keys(level.section))
-        extras = self._take_extras(name, options)
+        extras, inherits_device = self._take_extras(name, options), options.get("device") is None
         supplied: dict[str, Callable[[], Any]] = {
             **{field: partial(self.get, other) for field, other in level.needs.items()},
             **{field: partial(self._shared.get, field) for field in level.inherits},
@@ -198,6 +199,8 @@ class Builder:
         spec = self._class(name)(**options | (self.imposed if name == "trainer_spec" else {}))
         for key, value in extras.items():
             setattr(spec, key, value)
+        if isinstance(spec, Spec):
+            spec._inherits_device = inherits_device and "device" in level.inherits
         return spec
 
     def _take_extras(self, name: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -232,10 +235,17 @@ class Builder:
         for name in ("network_spec", "trainer_spec"):
             own = self.some_options(name, *_SHARED, "dev_strs")
             found |= {key: value for key, value in own.items() if value is not None}
-        if "device" not in found:
-            number = int(os.environ.get("LOCAL_RANK", 0)) % max(torch.cuda.device_count(), 1)
-            found["device"] = f"cuda:{number}" if torch.cuda.is_available() else "cpu"
-        return found
+        return found if "device" in found else found | {"device": self._default_device()}
+
+    def _default_device(self) -> Any:
+        """What is given ready is not moved, so the data must not go elsewhere."""
+        network, spec = self.ready.get("network"), self.ready.get("network_spec")
+        if isinstance(network, torch.nn.Module | Mapping):
+            return str(Models(network, None, compile=False).device)
+        if isinstance(spec, NetworkSpec):
+            return spec.device or "cpu"
+        number = int(os.environ.get("LOCAL_RANK", 0)) % max(torch.cuda.device_count(), 1)
+        return f"cuda:{number}" if torch.cuda.is_available() else "cpu"
 
     def _make_object(self, name: str) -> Any:
         if name == "validation_loader" and "data_loader" in self.ready:

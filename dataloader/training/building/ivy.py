@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from containers import machine
+
 Translation = str | Callable[[Any], dict[str, Any]] | None  # None: it has no counterpart
 
 
@@ -28,9 +30,10 @@ def _every(name: str) -> Translation:
 
 
 def _delivery(names: Any) -> dict[str, Any]:
-    """A single GPU is a wish, which a machine without one ignores."""
+    """A single GPU is a wish, ignored without one, and where each process has its own."""
     if isinstance(names, str):
-        return {"device": device_name(names) if torch.cuda.is_available() else "cpu"}
+        device = device_name(names) if torch.cuda.is_available() else "cpu"
+        return {} if device != "cpu" and machine.local_ranks() > 1 else {"device": device}
     return {"devices": [*map(device_name, names)]} if names else {"devices": ["cpu"]}
 
 

@@ -241,6 +241,44 @@ def test_the_resolved_spec_and_the_commit_are_saved_and_build_the_same_run(tmp_p
     assert weights(again) == weights(first) and first.model.value.item() == pytest.approx(0.0015)
 
 
+@pytest.fixture
+def second_gpu(monkeypatch):
+    """Call it to become the second of two ranks with a GPU each, as far as specs can tell."""
+
+    def pretend():
+        monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+        monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+        monkeypatch.setenv("LOCAL_RANK", "1")
+        monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+
+    return pretend
+
+
+def devices(sections, **given):
+    return [build(n, None, sections, **given).device for n in ("data_loader_spec", "network_spec")]
+
+
+def test_a_saved_spec_names_only_the_device_that_was_asked_for(tmp_path, second_gpu):
+    def saved(name, **options):
+        build(overrides=toy(tmp_path / name, until=[1, "iteration"], **options)).fit()
+        return json.loads((tmp_path / name / "spec_0.json").read_text())["specs"]
+
+    chosen, asked = saved("chosen"), saved("asked", device="cpu")
+    second_gpu()
+    assert devices(chosen) == ["cuda:1"] * 2 and devices(asked) == ["cpu"] * 2
+    assert devices(asked, trainer_spec_args={"device": "meta"}) == ["meta"] * 2
+
+
+def test_the_data_goes_where_the_network_is(second_gpu):
+    second_gpu()
+    layer = torch.nn.Linear(1, 1, device="meta")
+    assert devices({}, network=layer)[0] == devices({}, network={"a": layer})[0] == "meta"
+    assert devices({}, network_spec=NetworkSpec(device="meta"))[0] == "meta"
+    assert devices({}, network_spec=NetworkSpec())[0] == "cpu"
+    ivy = {"dialect": "ivy", "data_loader": {"batch_size": 2, "prefetch_to_devs": "gpu:0"}}
+    assert devices(ivy) == ["cuda:1"] * 2
+
+
 def test_the_command_takes_settings_with_or_without_their_section(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     folder = as_files(tmp_path / "specs", toy(tmp_path / "run"))
