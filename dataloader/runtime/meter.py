@@ -55,6 +55,7 @@ class Meter:
 
     def __init__(self) -> None:
         self._batches, self._starting = 0, 0.0
+        self.handing_over = 0.0  # seconds with a batch at hand: for the device, and its transform
         self._own = Totals()  # without those of the running pipeline
         self._since = self._blocked = 0.0
         self._is_start = True
@@ -94,6 +95,7 @@ class Meter:
 
     def count_batch(self, items: int) -> None:
         self._batches += 1
+        self.handing_over += time.perf_counter() - self._since
         self._own.items += items
 
     def retire(self, pipeline: Pipeline) -> None:

@@ -67,6 +67,12 @@ class Stopwatch:
     def restart(self) -> None:
         self._last = time.perf_counter()
 
+    def set_aside(self, phase: str, seconds: float) -> None:
+        """So much of the lap that is running belongs to this phase instead."""
+        seconds = min(seconds, time.perf_counter() - self._last)
+        self._last += seconds
+        self.seconds[phase] += seconds  # type: ignore[assignment]
+
     def lap(self, phase: str) -> None:
         last, self._last = self._last, time.perf_counter()
         self.seconds[phase] += self._last - last  # type: ignore[assignment]

@@ -50,7 +50,7 @@ class Feed:
         self._iterator: Iterator[Any] | None = None
         self._passes = self._taken = 0
         self._opening: dict[str, Any] | None = None  # the generators when this pass began
-        self._is_leading = False
+        self._is_leading, self._handed_over = False, 0.0
         self._take_back: Callable[[], None] = lambda: None
         # A hand-written loop takes its first batch before the first checkpoint is saved.
         self.pinned = loader.state_dict() if isinstance(loader, Loader) else None
@@ -77,6 +77,13 @@ class Feed:
             return self._take(count)
         finally:
             self._mark()
+
+    def seconds_on_device(self) -> float:
+        """Since the last call. Our loader holds a loop back that is too far ahead of its GPU."""
+        last = self._handed_over
+        if isinstance(self._loader, Loader):
+            self._handed_over = self._loader._meter.handing_over
+        return self._handed_over - last
 
     def _mark(self) -> None:
         if isinstance(self._loader, Loader):

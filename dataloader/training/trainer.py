@@ -109,6 +109,7 @@ class Trainer:
         """One update. Its batches, if given, weight its metrics and are named in errors."""
         with self._reporting_errors():
             self._open()
+            self._watch.set_aside("to_device", self._feed.seconds_on_device())
             self._watch.lap("data_loading")
             self._step = step = Step(batches, self._complete)
             with ExitStack() as stack:

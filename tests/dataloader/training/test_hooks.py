@@ -1,12 +1,14 @@
 import itertools
 import json
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch.optim import lr_scheduler
 
+from dataloader import Dataset
 from dataloader.training import (
     BackOff,
     CheckFinite,
@@ -336,6 +338,20 @@ def test_the_bar_shows_the_share_of_time_spent_waiting_for_data(capsys, monkeypa
     monkeypatch.setattr("time.perf_counter", lambda: now[0])
     one_weight([Log(tensorboard=False)], loader=Slow(ONE * 4), step=step).fit((2, "epoch"))
     assert re.search(r"epoch 2.00.* 8/8 .*data wait=75%, loss=", capsys.readouterr().err)
+
+
+def test_waiting_for_a_busy_device_is_no_wait_for_data(monkeypatch):
+    def after(seconds, value):
+        now[0] += seconds
+        return value
+
+    now = [0.0]
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+    with Dataset.from_indexable(ONE[0]).map(partial(after, 1)).batch(1).prefetch(0) as loader:
+        monkeypatch.setattr(loader._delivery, "finish", partial(after, 9))
+        (trainer := one_weight(loader=loader)).fit((3, "iteration"))
+    assert trainer._watch.seconds["to_device"] == 27
+    assert trainer._watch.seconds["data_loading"] == 3
 
 
 def test_a_window_of_steps_is_profiled(tmp_path):
