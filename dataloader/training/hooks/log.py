@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dataloader.training.trainer import Trainer
 
 _PHASES = "data_loading", "to_device", "forward", "review", "backward", "optimize"
+_HELD_NORMS = 256
 
 
 class Log(Hook):
@@ -78,8 +79,8 @@ class Log(Hook):
         dense = [each.coalesce().values() if each.is_sparse else each for each in found]
         norms = self._norms[f"training/grad_norm{suffix}"]
         norms.append(torch.nn.utils.get_total_norm(dense))
-        if len(norms) > 256:  # long finished, so that this does not wait for the device
-            norms[-257] = float(norms[-257])
+        if not len(norms) % _HELD_NORMS:  # seldom, as reading even an old one waits for the device
+            norms[-_HELD_NORMS:] = map(float, norms[-_HELD_NORMS:])
         for number, group in enumerate(optimizer.param_groups if self._has_rates else ()):
             self._latest[f"training/lr{suffix}/param_group_{number}"] = group["lr"]
         if self._gradients and trainer.needs_model_state():

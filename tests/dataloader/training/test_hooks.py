@@ -358,3 +358,13 @@ def test_a_window_of_steps_is_profiled(tmp_path):
     one_weight([Profile(start=2, steps=3)], out_dir=tmp_path).fit((2, "epoch"))
     trace = json.loads((tmp_path / "profile/steps_3-5.pt.trace.json").read_text())
     assert sum(event["name"] == "aten::mse_loss" for event in trace["traceEvents"]) == 3
+
+
+def test_a_long_log_interval_seldom_waits_for_the_device(tmp_path, monkeypatch):
+    trainer = one_weight([Log((1000, "iteration"), bar=False)], out_dir=tmp_path)
+    steps, read = set(), torch.Tensor.__float__
+    monkeypatch.setattr(
+        torch.Tensor, "__float__", lambda x: steps.add(trainer.iteration) or read(x)
+    )
+    trainer.fit((300, "iteration"))
+    assert steps == {255, 300}
