@@ -120,7 +120,7 @@ class Tuner:
         shared = self._study()
         while claimed := study.claim(shared, self._count, self._budget, self._run):
             candidate, trial = claimed
-            state, cost = study.State.FAIL, None
+            state, cost, is_stranded = study.State.FAIL, None, False
             gc.collect()  # the last trial's trainer, and so its network, lies in a cycle
             try:
                 rounds = self._train(shared, candidate, trial)
@@ -133,8 +133,14 @@ class Tuner:
             except Exception as error:
                 trial.set_user_attr("error", f"{type(error).__name__}: {error}")
                 warnings.warn(f"trial {candidate} failed:\n{traceback.format_exc()}", stacklevel=1)
+                if is_stranded := not _gpus_work():
+                    raise RuntimeError(
+                        f"trial {candidate} left the GPU unusable for this process. With "
+                        "parallel_trials above 1, a new process takes over the other trials"
+                    ) from error
             finally:
-                shared.tell(trial, cost, state)
+                if not is_stranded:  # which counts as a crash
+                    shared.tell(trial, cost, state)
             if state != study.State.FAIL:
                 news = f"{state.name.lower()}, at a cost of {rounds.cost:.5g}"
                 print(f"Trial {candidate} is {news}", file=sys.stderr, flush=True)
@@ -207,6 +213,17 @@ class Tuner:
             "out_dir": self._out_dir(candidate),
             "error": trial.user_attrs.get("error", "it was interrupted") if has_failed else None,
         }
+
+
+def _gpus_work() -> bool:
+    """After an error within a kernel, such as a wrong index, every call to CUDA fails."""
+    try:
+        for number in range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0):
+            if torch.cuda.memory_reserved(number):
+                torch.cuda.synchronize(number)
+    except RuntimeError:
+        return False
+    return True
 
 
 def _is_lost(row: dict[str, Any]) -> bool:

@@ -51,6 +51,21 @@ def fails_if_wide(model, batch):
     return step(model, batch)
 
 
+def breaks_cuda_if_narrow(model, batch):
+    """For the rest of the process. Without a GPU, it pretends."""
+    if model.spec.width < 3 and model.value.is_cuda:
+        model.value[torch.tensor([5], device=model.value.device)].item()
+    elif model.spec.width < 3:
+        torch.cuda.is_initialized = torch.cuda.device_count = lambda: 1
+        torch.cuda.memory_reserved = lambda _: 1
+        torch.cuda.synchronize = step.fails = _device_side_assert
+    return getattr(step, "fails", step)(model, batch)
+
+
+def _device_side_assert(*_):
+    raise RuntimeError("CUDA error: device-side assert triggered")
+
+
 def doubled(batch):
     return batch.merge({"id": batch.id * 2})
 

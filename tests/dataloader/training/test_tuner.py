@@ -182,6 +182,17 @@ def test_if_every_trial_fails_the_cause_is_raised(tmp_path):
         build("tuner", None, specs(tmp_path, learning_rate=TWO_RATES), network=parts.Weight(None))
 
 
+def test_a_trial_that_breaks_cuda_takes_no_other_with_it(tmp_path, device):
+    network, step = (
+        {"width": {"configs": [1, 2, 3], "grid": True}},
+        f"{PARTS}.breaks_cuda_if_narrow",
+    )
+    sections = specs(tmp_path, 2, {"parallel_trials": 2}, network, step=step, device=device)
+    rows = {row["trial"]: row for row in build("tuner", None, sections).tune()}
+    assert [rows[n]["state"] for n in range(3)] == ["failed", "failed", "complete"]
+    assert "CUDA error" in rows[0]["error"]
+
+
 def test_sigterm_waits_for_the_trials_to_save_and_they_resume(tmp_path):
     network, rate = {"notes": {"mark": f"{tmp_path}/mark"}}, {"configs": [0.01]}
     step = f"{PARTS}.terminates_the_tuner"
