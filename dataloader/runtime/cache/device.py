@@ -44,6 +44,11 @@ class DeviceRows:
     def _table(self, field: Field, rows: int) -> torch.Tensor:
         size = byte_size(field)
         word = next(width for width in _WORDS if size % width == 0)
+        if self._delivery.device.type == "mps" and rows * size // word >= 2**31:
+            raise ValueError(  # it would give zeros, before torch 2.14
+                f"torch cannot gather from {size_text(rows * size)} of frames like {field} on "
+                f"mps; lower device_cache_size to under {size_text(word << 31)}"
+            )
         return torch.empty((rows, size // word), dtype=_WORDS[word], device=self._delivery.device)
 
     def upload(self, shelf: Shelf, rows: np.ndarray, frames: Arrays, lease: Lease) -> None:

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 import torch
 
+from containers import Field
 from containers.formats.memory import MemoryStore
 from dataloader import Mixture, SeqDataLoader
 from dataloader.runtime.cache.device import DeviceRows
+from dataloader.runtime.delivery import Delivery
 from dataloader.transforms import Resize
 from tests.support import CodedStore, exact, noisy, worker_pids
 
@@ -196,3 +198,9 @@ def test_a_device_without_room_names_the_argument(monkeypatch):
     monkeypatch.setattr(DeviceRows, "_table", full)
     with pytest.raises(MemoryError, match="lower device_cache_size"):
         epochs(CodedStore(), 4, device_cache_size="1MiB")
+
+
+def test_a_table_from_which_mps_would_gather_zeros_is_refused():
+    tables = {"rgb": (Field((1025, 1025, 3), np.uint8), 700)}
+    with pytest.raises(ValueError, match="lower device_cache_size to under 2"):
+        DeviceRows(tables, Delivery(torch.device("mps")))
