@@ -78,7 +78,8 @@ LIGHTNING_EPOCHS = """
 
     def seen(epochs, checkpoint=None, **options):
         saver = lightning.pytorch.callbacks.ModelCheckpoint(sys.argv[1], f"after_{epochs}")
-        trainer = lightning.Trainer(max_epochs=epochs, callbacks=saver, logger=False, **options)
+        options |= {"max_epochs": epochs, "devices": 1}
+        trainer = lightning.Trainer(callbacks=saver, logger=False, **options)
         trainer.fit(model := Model(), ckpt_path=checkpoint, weights_only=True)
         return model.seen
 

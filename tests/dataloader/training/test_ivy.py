@@ -14,6 +14,7 @@ from tests.support import anchors, coded, write_frames
 
 def loader(path, dataset=None, **options):
     options = {"batch_size": 4, "preshuffle_data": False, "with_prefetching": False} | options
+    options = {"prefetch_to_devs": False} | options
     sections = {"dataset_dirs": {"dataset_dir": str(path), "containers_dir": "theirs"}}
     return build(
         "data_loader",
