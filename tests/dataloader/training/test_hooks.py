@@ -367,4 +367,4 @@ def test_a_long_log_interval_seldom_waits_for_the_device(tmp_path, monkeypatch):
         torch.Tensor, "__float__", lambda x: steps.add(trainer.iteration) or read(x)
     )
     trainer.fit((300, "iteration"))
-    assert steps == {255, 300}
+    assert len(steps) == 3  # once for the norms, once for the losses, and at the end
