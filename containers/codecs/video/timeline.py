@@ -15,7 +15,7 @@ from containers.remembered import remembered
 from containers.stamps import Stamp
 
 _VERSION = 5
-_TRIED = 250  # frames, within which an encoder that uses B-frames has used one
+_TRIED = 250  # frames, within which most encoders that use B-frames have used one
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
 
 _Packet = tuple[int | None, bool, bool]  # its stamp, and whether it is a key frame, or hidden

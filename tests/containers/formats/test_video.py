@@ -171,15 +171,30 @@ def test_joined_recordings_keep_their_order_whatever_their_stamps(tmp_path, star
     assert numbers(whole(assert_equals_pyav(path))) == list(range(20 * len(starts)))
 
 
-def test_stamps_in_the_order_of_decoding_are_not_believed(tmp_path, forgetful):
-    source, path = write_video(tmp_path / "a.mp4"), tmp_path / "b.mp4"
+def stamped_in_the_order_of_decoding(folder):
+    source, path = write_video(folder / "a.mp4"), folder / "b.mp4"
     with av.open(str(source)) as old, av.open(str(path), "w") as new:
         stream = new.add_stream_from_template(old.streams.video[0], opaque=True)
         for number, packet in enumerate(each for each in old.demux() if each.size):
             packet.pts = packet.dts = number * packet.duration
             packet.stream = stream
             new.mux(packet)
+    return path
+
+
+def test_stamps_in_the_order_of_decoding_are_not_believed(tmp_path, forgetful):
+    path = stamped_in_the_order_of_decoding(tmp_path)
     assert numbers(whole(assert_equals_pyav(path))) == list(range(40))
+
+
+def test_such_stamps_beyond_the_frames_that_are_tried_are_an_error(
+    tmp_path, monkeypatch, forgetful
+):
+    monkeypatch.setattr("containers.codecs.video.timeline._TRIED", 1)
+    store = open_store(stamped_in_the_order_of_decoding(tmp_path))
+    for frame in (2, 1, 15):
+        with pytest.raises(DataError, match="another order than their stamps"):
+            store.read([frame])
 
 
 def test_a_trimmed_copy_ends_before_the_frames_that_it_lost(tmp_path):
