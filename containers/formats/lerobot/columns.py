@@ -44,14 +44,17 @@ class Tables:
         return result
 
     @contextmanager
-    def opened(self, path: str) -> Iterator[Any]:
-        with parquet.open_parquet(path, self._memory.kept(name := Stamp([path]).digest)) as file:
+    def opened(self, table: Table) -> Iterator[Any]:
+        footer = self._memory.kept(name := Stamp([table.path]).digest)
+        with parquet.open_parquet(table.path, footer) as file:
+            if footer is None and parquet.group_sizes(file) != np.diff(table.groups.edges).tolist():
+                raise DataError(f"{table.path} has changed; open the data set again")
             if file.num_row_groups > _FEW_GROUPS:
                 self._memory.keep(name, file.metadata, _PARSED * file.metadata.serialized_size)
             yield file
 
     def _read(self, table: Table, groups: range, names: list[str]) -> Any:
-        with self.opened(table.path) as file:
+        with self.opened(table) as file:
             if names[0] in self.small:
                 return file.read_row_groups(groups, names, use_threads=False)
             return parquet.arrow().Table.from_batches(parquet.large_rows(file, groups, names))
@@ -137,7 +140,8 @@ class Images(PictureTrack, _InTables):
     def _alone(self, table: Table, group: int, row: int) -> bytes | None:
         if table.groups.edges[group + 1] - table.groups.edges[group] < _FEW_IMAGES:
             return None
-        load = partial(image_places.load, table.path, group, self.key, self._tables.opened)
+        opened = partial(self._tables.opened, table)
+        load = partial(image_places.load, table.path, group, self.key, opened)
         return image_places.read(table.path, self._memory.note((table.path, group), load), row)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.lerobot.metadata import Metadata, episode_in, number_in
-from containers.formats.lerobot.parquet import holds_files, open_parquet, to_values
+from containers.formats.lerobot.parquet import group_sizes, holds_files, open_parquet, to_values
 from containers.formats.tracks import Findings
 from containers.index_map import Spans
 from containers.progress import survey
@@ -94,7 +94,8 @@ def find_episodes(files: list[str], metadata: Metadata) -> tuple[list[Episode], 
 
 def _scan(path: str) -> _Scan:
     with open_parquet(path) as file:
-        sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+        if sum(sizes := group_sizes(file)) != file.metadata.num_rows:
+            raise DataError(f"cannot read {path}: its footer's counts of rows disagree")
         schema = file.schema_arrow
         images = tuple(each.name for each in schema if holds_files(each.type))
         table = Table(path, tuple(schema.names), images, Spans(np.array(sizes, np.int64)))

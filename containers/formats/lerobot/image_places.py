@@ -30,11 +30,11 @@ class Place(NamedTuple):
     checksum: int = 0
 
 
-def load(path: str, group: int, key: str, opened: Callable[[str], Any]) -> np.ndarray:
+def load(path: str, group: int, key: str, opened: Callable[[], Any]) -> np.ndarray:
     """A `Place` for each row, or none at all if the column is stored in another way."""
 
     def find() -> dict[str, np.ndarray]:
-        with opened(path) as file:
+        with opened() as file:
             return {"places": np.array(_find(path, file, group, key), np.int64)}
 
     return remembered("images", (path, group, key), Stamp([path], _VERSION), find)["places"]

@@ -32,6 +32,10 @@ def open_parquet(path: str, footer: Any = None) -> Iterator[Any]:
         raise DataError(f"cannot read {path}: {str(error).strip()}") from error
 
 
+def group_sizes(file: Any) -> list[int]:
+    return [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+
+
 def large_rows(file: Any, groups: Sequence[int], names: list[str]) -> Iterator[Any]:
     return file.iter_batches(_LARGE_ROWS, groups, names, use_threads=False)
 

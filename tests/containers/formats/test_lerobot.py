@@ -414,6 +414,26 @@ def test_rows_out_of_order_give_a_warning(v2):
     warned(v2, "rows of episodes 1 are not in the order")
 
 
+@pytest.mark.parametrize("key", ["index", "image"])
+def test_a_table_that_gets_other_row_groups_is_an_error(tmp_path, key):
+    path, _ = write_images(tmp_path)
+    store = open_store(tmp_path)
+    pq.write_table(pq.read_table(path), path, row_group_size=16)
+    with pytest.raises(DataError, match="has changed; open the data set again"):
+        store.read([25], [key])
+
+
+def test_a_footer_whose_counts_disagree_is_refused(tmp_path):
+    [path] = write_lerobot(tmp_path, lengths=[45], cameras={}).glob("data/*/*")
+    write_table(path, pq.read_table(path), group=20)
+    data = bytearray(path.read_bytes())
+    footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    data[data.index(bytes([0x16, 2 * 45, 0x19]), footer) + 1] = 2 * 44  # the total, in Thrift
+    path.write_bytes(data)
+    with pytest.raises(DataError, match="counts of rows disagree"):
+        open_store(tmp_path)
+
+
 def test_a_footer_is_parsed_once_for_all_row_groups(tmp_path, monkeypatch):
     [path] = write_lerobot(tmp_path, lengths=[40], cameras={}).glob("data/*/*")
     write_table(path, pq.read_table(path), group=2)
