@@ -126,9 +126,10 @@ def with_room(leaf: Any, values: Any, chain: str) -> Any:
     wider = np.dtype((str, np.char.str_len(np.asarray(values, str)).max(initial=0)))
     if wider.itemsize <= leaf.itemsize:
         return leaf
-    if id(leaf) in _SLICES_OF_TEXT:
+    is_part = isinstance(leaf.base, np.ndarray) and leaf.base.nbytes > leaf.nbytes
+    if is_part or id(leaf) in _SLICES_OF_TEXT:
         raise ValueError(
-            f"the text is too long for {chain!r}, which is a slice of another Container. Assign "
+            f"the text is too long for {chain!r}, which is a slice of another array. Assign "
             "it there, or to a copy.deepcopy of the slice"
         )
     return leaf.astype(wider)

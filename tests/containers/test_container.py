@@ -189,8 +189,9 @@ def test_nothing_is_lost_to_narrow_text_or_to_torchs_tools(c, tmp_path):
 def test_a_view_writes_all_of_a_row_through_or_none():
     c = Container({"n": [0, 1, 2], "task": ["lift", "push", "pour"]})
     c[1:][0] = {"n": 7, "task": np.array("tip", "U20")}
-    with pytest.raises(ValueError, match="too long for 'task'"):
-        c[1:][1] = {"n": 8, "task": "stack the cubes"}
+    for view in (c[1:], c[:], c.map(lambda leaf: leaf[1:])):
+        with pytest.raises(ValueError, match="too long for 'task'"):
+            view[1] = {"n": 8, "task": "stack the cubes"}
     assert c == {"n": [0, 7, 2], "task": ["lift", "tip", "pour"]}
     for own in (copy.deepcopy(c[1:]), c[[1, 2]], pickle.loads(pickle.dumps(c, 5))):
         own[1] = {"n": 8, "task": "stack the cubes"}
