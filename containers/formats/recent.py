@@ -48,9 +48,10 @@ class _Recent:
     def room(self) -> int:
         return self.limit - self._cost
 
-    def forget(self, owner: int) -> None:
+    def forget(self, owner: int | None) -> None:
+        """None stands for all."""
         with self._lock:
-            for key in [key for key in list(self._entries) if key[0] == owner]:
+            for key in [key for key in list(self._entries) if owner in (key[0], None)]:
                 self.take(key)
 
 
@@ -60,6 +61,11 @@ _ENTRY_BYTES = 500  # of bookkeeping
 if hasattr(os, "register_at_fork"):  # a child must not move its parent's file positions
     for _recent in _ALL:
         os.register_at_fork(after_in_child=_recent.clear)
+
+
+def close_files() -> None:
+    """Those of all stores, which open them again as needed."""
+    _FILES.forget(None)
 
 
 class Memory:

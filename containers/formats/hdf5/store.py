@@ -11,7 +11,7 @@ from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.detection import HDF5_SUFFIXES
 from containers.formats.hdf5.episodes import Contents, Episode
-from containers.formats.hdf5.survey import contents_of, is_writing
+from containers.formats.hdf5.survey import contents_of, may_read_otherwise
 from containers.formats.hdf5.tracks import Encoded, Numbers, Text
 from containers.formats.recent import Memory
 from containers.formats.tracks import Findings, Track, TrackStore
@@ -23,7 +23,8 @@ class Hdf5Store(TrackStore):
     def __init__(self, path: Path) -> None:
         root, names = paths.find(path, HDF5_SUFFIXES)
         findings, contents = Findings([], []), list[Contents]()
-        files, self._stamp = contents_of(f"HDF5 at {path}", [str(root / name) for name in names])
+        self._files = [str(root / name) for name in names]
+        files, self._stamp = contents_of(f"HDF5 at {path}", self._files)
         for found in files:
             if isinstance(found, Exception):
                 findings.lacks.append(f"{found}, so it is left out")
@@ -48,7 +49,8 @@ class Hdf5Store(TrackStore):
         self.fps = rates.pop() if len(rates) == 1 else None
 
     def entry_for(self, keys: Sequence[str]) -> Entry | None:
-        return super().entry_for(keys) if self._stamp and not is_writing() else None
+        is_sure = self._stamp and not may_read_otherwise(self._files)
+        return super().entry_for(keys) if is_sure else None
 
 
 def _tracks(episodes: list[Episode], findings: Findings) -> dict[str, Track]:

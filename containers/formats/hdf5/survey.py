@@ -1,5 +1,6 @@
 """The contents of all files. Those of many episodes are remembered, as opening each is slow."""
 
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -7,6 +8,7 @@ import h5py
 
 from containers import remembered
 from containers.formats.hdf5.episodes import Contents, Episode, Leaf, look
+from containers.formats.recent import close_files
 from containers.formats.tracks import Findings
 from containers.progress import survey
 from containers.schema import Field
@@ -17,7 +19,7 @@ _VERSION = 1  # of these entries, and of the values that small keys are read as
 
 def contents_of(name: str, files: list[str]) -> tuple[list[Contents | Exception], Stamp | None]:
     """With a stamp if what is read from them is worth remembering, and rests on them alone."""
-    if is_writing():
+    if may_read_otherwise(files):
         return survey(look, files), None
     stamp = Stamp(files, _VERSION)
     entry = remembered.Entry("episodes", name, stamp)
@@ -35,14 +37,20 @@ def contents_of(name: str, files: list[str]) -> tuple[list[Contents | Exception]
     return found, stamp
 
 
-def is_writing() -> bool:
-    """Whether this process has any file open to write. It would read edits that no stamp shows."""
-    kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
+def may_read_otherwise(files: list[str]) -> bool:
+    """Whether this process has one of them open, or any file open to write.
+
+    HDF5 shares what it holds of an open file: edits that no stamp shows, or what was overwritten.
+    """
+    close_files()
+    kinds, opened = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET, set[int]()
     for each in h5py.h5f.get_obj_ids(types=kinds):
-        with suppress(ValueError, TypeError, RuntimeError):  # another thread has closed it
-            if h5py.h5i.get_file_id(each).get_intent() & h5py.h5f.ACC_RDWR:
+        # Another thread has closed it, or it is no file on a disk.
+        with suppress(ValueError, TypeError, RuntimeError, OSError):
+            if (file := h5py.h5i.get_file_id(each)).get_intent() & h5py.h5f.ACC_RDWR:
                 return True
-    return False
+            opened.add(os.fstat(file.get_vfd_handle()).st_ino)
+    return bool(opened) and any(os.stat(f).st_ino in opened for f in filter(os.path.exists, files))
 
 
 def _plain(contents: Contents, numbers: dict[Field | None, int]) -> list[Any]:

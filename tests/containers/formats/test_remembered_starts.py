@@ -1,5 +1,6 @@
 """HDF5 and LeRobot data of many episodes, whose second start comes from the cache folder."""
 
+import gc
 import json
 import os
 import warnings
@@ -161,3 +162,18 @@ def test_values_that_lie_in_another_file_are_not_remembered(tmp_path, way):
     assert loaded(opened(path)[0]).action[0, 0] == 5
     write_other(6)
     assert loaded(opened(path)[0]).action[0, 0] == 6
+
+
+@pytest.mark.parametrize("holder", ["store", "user"])
+def test_a_file_that_is_overwritten_while_open_leaves_nothing_stale(tmp_path, holder):
+    path = write_hdf5(tmp_path)
+    held = opened(path)[0] if holder == "store" else h5py.File(path)
+    loaded(held) if holder == "store" else list(held["data"])
+    (tmp_path / "new").mkdir()
+    with h5py.File(new := write_hdf5(tmp_path / "new"), "r+") as file:
+        file.copy("data/demo_0", "data/demo_4")
+    path.write_bytes(new.read_bytes())
+    meanwhile = len(opened(path)[0].lengths)
+    del held
+    gc.collect()
+    assert len(opened(path)[0].lengths) == 5 and (meanwhile == 5 or holder == "user")
