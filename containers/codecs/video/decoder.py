@@ -69,30 +69,23 @@ class Decoder:
 
     def _advance(self, number: int, passed: Callable[[int, Any], None]) -> Any:
         stamps, is_timed = self.timeline.stamps, self.timeline.keys.size
-        while (frame := next(self._frames or iter(()), None)) is not None:
+        for frame in self._frames or ():
             found = int(stamps.searchsorted(frame.pts)) if is_timed else self._next
             if found < self._next or (is_timed and frame.pts < stamps[0]):
                 continue  # shown before the key frame, and so of the group before
             if frame.is_corrupt or (is_timed and frame.pts not in stamps[found : found + 1]):
                 raise ValueError(f"frame {found} is damaged")
-            if found > self._next:
-                self._check_order(frame, found)
+            # It has overtaken a frame that is stored before it, which its stamp denies.
+            if found > self._next and frame.pict_type == _B_FRAME and self.timeline.only_ascends:
+                raise ValueError(
+                    f"near frame {found}, its frames come in another order than their stamps, as "
+                    "in a bare stream that was copied into a container. Encode it anew"
+                )
             self._next = found + 1
             passed(found, frame)
             if found >= number:
                 return frame if found == number else None
         return None
-
-    def _check_order(self, frame: Any, number: int) -> None:
-        """Some frame was passed over. If it still comes, the stamps are not those of showing."""
-        assert self._frames is not None
-        later = list(itertools.islice(self._frames, _MOST_B_FRAMES))
-        self._frames = itertools.chain(later, self._frames)
-        if any(each.pts < frame.pts for each in later):
-            raise ValueError(
-                f"near frame {number}, its frames come in another order than their stamps, as in "
-                "a bare stream that was copied into a container. Encode it anew"
-            )
 
     def _go_to(self, group: int) -> None:
         self._next = int(self._starts[group])

@@ -14,7 +14,7 @@ from containers.codecs.video.packets import Listing, Packets
 from containers.remembered import remembered
 from containers.stamps import Stamp
 
-_VERSION = 5
+_VERSION = 6
 _TRIED = 250  # frames, within which most encoders that use B-frames have used one
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
 
@@ -33,6 +33,7 @@ class Timeline:
     width: int
     is_deep_grey: bool  # one channel of more than 8 bits, as for depth
     turns: int  # quarter turns anticlockwise that make it upright
+    only_ascends: bool = False  # the stamps, in the order in which the file stores them
     packets: Packets | None = None  # if they can be decoded without the container
 
     @property
@@ -123,7 +124,8 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
     is_cut |= count < len(shown)
     is_plain = np.array_equal(stamps, shown) and not (is_cut or has_losses or is_open)
     listed = listing.tried(av, path, stamps, first) if is_plain else None
-    return Timeline(shown[:count], np.sort(stamps[is_key]), tick, is_cut, *facts, listed)
+    keys, only_ascends = np.sort(stamps[is_key]), bool((np.diff(stamps) > 0).all())
+    return Timeline(shown[:count], keys, tick, is_cut, *facts, only_ascends, listed)
 
 
 def _without_early(packets: list[_Packet], start: int) -> list[_Packet]:
