@@ -33,6 +33,7 @@ class Entry:
     def __init__(self, kind: str, question: object, stamp: Stamp) -> None:
         name = hashlib.sha256(ascii(question).encode()).hexdigest()[:32]
         self.path, self._stamp = cache_folder() / kind / name, stamp
+        self.takes_offers = True
 
     def load(self, mapped: bool = False) -> dict[str, Any] | None:
         """Its arrays are read-only. Mapping costs a descriptor, and does not check their bytes."""
@@ -78,7 +79,8 @@ class Entry:
     def offer(self, found: Facts) -> None:
         """Save it if the folder can be written, and JSON can hold its names."""
         with suppress(OSError, TypeError):
-            self.save(found)
+            if self.takes_offers:
+                self.save(found)
 
     def trim_kind(self, size: int) -> None:
         """Remove the oldest entries of this kind until they take no more bytes than that."""

@@ -48,11 +48,14 @@ class _Recent:
     def room(self) -> int:
         return self.limit - self._cost
 
-    def forget(self, owner: int | None) -> None:
-        """None stands for all."""
+    def forget(self, owner: int) -> None:
+        self.drop(lambda key, _: key[0] == owner)
+
+    def drop(self, is_meant: Callable[[tuple[int, Hashable], Any], bool]) -> None:
         with self._lock:
-            for key in [key for key in list(self._entries) if owner in (key[0], None)]:
-                self.take(key)
+            for key, (value, _) in list(self._entries.items()):
+                if is_meant(key, value):
+                    self.take(key)
 
 
 _ALL = _FILES, _CHUNKS, _NOTES = _Recent(32), _Recent(256 << 20), _Recent(64 << 20)
@@ -63,9 +66,9 @@ if hasattr(os, "register_at_fork"):  # a child must not move its parent's file p
         os.register_at_fork(after_in_child=_recent.clear)
 
 
-def close_files() -> None:
+def close_files(kind: type) -> None:
     """Those of all stores, which open them again as needed."""
-    _FILES.forget(None)
+    _FILES.drop(lambda _, file: isinstance(file, kind))
 
 
 class Memory:

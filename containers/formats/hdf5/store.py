@@ -11,7 +11,7 @@ from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.detection import HDF5_SUFFIXES
 from containers.formats.hdf5.episodes import Contents, Episode
-from containers.formats.hdf5.survey import contents_of, may_read_otherwise
+from containers.formats.hdf5.survey import contents_of, is_held, is_writing
 from containers.formats.hdf5.tracks import Encoded, Numbers, Text
 from containers.formats.recent import Memory
 from containers.formats.tracks import Findings, Track, TrackStore
@@ -49,8 +49,10 @@ class Hdf5Store(TrackStore):
         self.fps = rates.pop() if len(rates) == 1 else None
 
     def entry_for(self, keys: Sequence[str]) -> Entry | None:
-        is_sure = self._stamp and not may_read_otherwise(self._files)
-        return super().entry_for(keys) if is_sure else None
+        entry = super().entry_for(keys) if self._stamp and not is_writing() else None
+        if entry:
+            entry.takes_offers = not is_held(self._files)
+        return entry
 
 
 def _tracks(episodes: list[Episode], findings: Findings) -> dict[str, Track]:

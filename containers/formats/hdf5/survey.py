@@ -1,6 +1,7 @@
 """The contents of all files. Those of many episodes are remembered, as opening each is slow."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +9,7 @@ import h5py
 
 from containers import remembered
 from containers.formats.hdf5.episodes import Contents, Episode, Leaf, look
+from containers.formats.hdf5.open_file import OpenFile
 from containers.formats.recent import close_files
 from containers.formats.tracks import Findings
 from containers.progress import survey
@@ -19,7 +21,8 @@ _VERSION = 1  # of these entries, and of the values that small keys are read as
 
 def contents_of(name: str, files: list[str]) -> tuple[list[Contents | Exception], Stamp | None]:
     """With a stamp if what is read from them is worth remembering, and rests on them alone."""
-    if may_read_otherwise(files):
+    may_be_stale = is_held(files)
+    if is_writing():
         return survey(look, files), None
     stamp = Stamp(files, _VERSION)
     entry = remembered.Entry("episodes", name, stamp)
@@ -28,6 +31,8 @@ def contents_of(name: str, files: list[str]) -> tuple[list[Contents | Exception]
         return [_restored(each, fields) for each in saved["files"]], stamp
     stamp.settle()
     found = survey(look, files)
+    if may_be_stale:
+        return found, None
     sound = [each for each in found if isinstance(each, Contents) and each.stands_alone]
     if len(sound) < len(found) or sum(len(e.episodes) for e in sound) < remembered.MANY_SEQUENCES:
         return found, None
@@ -37,20 +42,27 @@ def contents_of(name: str, files: list[str]) -> tuple[list[Contents | Exception]
     return found, stamp
 
 
-def may_read_otherwise(files: list[str]) -> bool:
-    """Whether this process has one of them open, or any file open to write.
+def is_writing() -> bool:
+    """Whether this process has any file open to write. It would read edits that no stamp shows."""
+    return any(is_writable for is_writable, _ in _open_files())
 
-    HDF5 shares what it holds of an open file: edits that no stamp shows, or what was overwritten.
-    """
-    close_files()
-    kinds, opened = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET, set[int]()
+
+def is_held(files: list[str]) -> bool:
+    """Whether the user has one open. HDF5 would share what it read before any overwriting."""
+    close_files(OpenFile)
+    held = {inode for _, inode in _open_files()}
+    return bool(held) and any(os.stat(f).st_ino in held for f in filter(os.path.exists, files))
+
+
+def _open_files() -> Iterator[tuple[bool, int | None]]:
+    """Whether each can be written, and its inode."""
+    kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
     for each in h5py.h5f.get_obj_ids(types=kinds):
-        # Another thread has closed it, or it is no file on a disk.
-        with suppress(ValueError, TypeError, RuntimeError, OSError):
-            if (file := h5py.h5i.get_file_id(each)).get_intent() & h5py.h5f.ACC_RDWR:
-                return True
-            opened.add(os.fstat(file.get_vfd_handle()).st_ino)
-    return bool(opened) and any(os.stat(f).st_ino in opened for f in filter(os.path.exists, files))
+        with suppress(ValueError, TypeError, RuntimeError):  # another thread has closed it
+            file, inode = h5py.h5i.get_file_id(each), None
+            with suppress(NotImplementedError, OSError):  # it has another driver
+                inode = os.fstat(file.get_vfd_handle()).st_ino
+            yield bool(file.get_intent() & h5py.h5f.ACC_RDWR), inode
 
 
 def _plain(contents: Contents, numbers: dict[Field | None, int]) -> list[Any]:

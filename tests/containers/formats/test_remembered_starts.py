@@ -177,3 +177,11 @@ def test_a_file_that_is_overwritten_while_open_leaves_nothing_stale(tmp_path, ho
     del held
     gc.collect()
     assert len(opened(path)[0].lengths) == 5 and (meanwhile == 5 or holder == "user")
+
+
+def test_a_file_that_the_user_holds_open_still_starts_from_memory(tmp_path, monkeypatch):
+    numbers = loaded(opened(path := write_hdf5(tmp_path))[0])
+    monkeypatch.setattr(hdf5_survey, "look", None)
+    monkeypatch.setattr(TrackStore, "read_rows", None)
+    with h5py.File(path):
+        assert loaded(opened(path)[0]) == numbers
