@@ -212,7 +212,7 @@ class Container(MutableMapping[str, Any]):
 
     def map(self, fn: Callable[[Any], Any]) -> Container:
         """A container of `fn(leaf)` for every leaf."""
-        return self._map_named(lambda _, leaf: fn(leaf))
+        return self._map_named(lambda _, leaf: leaves.derived(fn(leaf), leaf))
 
     def select(self, *patterns: keys.Patterns) -> Container:
         """Only the leaves that these key chains, prefixes or globs match."""

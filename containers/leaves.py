@@ -114,7 +114,13 @@ def take(leaf: Any, index: Any, chain: str) -> Any:
     except IndexError as error:
         add_context(error, f"key {chain!r}, {describe(leaf)}")
         raise
-    if type(part) is np.ndarray and part.dtype.kind == "U" and np.may_share_memory(part, leaf):
+    return derived(part, leaf)
+
+
+def derived(part: Any, leaf: Any) -> Any:
+    """`part` itself, noted if it is text that shares the memory of a Container's `leaf`."""
+    is_text = type(part) is np.ndarray and part.dtype.kind == "U"
+    if is_text and part is not leaf and np.may_share_memory(part, leaf):
         _SLICES_OF_TEXT[id(part)] = part
     return part
 
@@ -126,10 +132,9 @@ def with_room(leaf: Any, values: Any, chain: str) -> Any:
     wider = np.dtype((str, np.char.str_len(np.asarray(values, str)).max(initial=0)))
     if wider.itemsize <= leaf.itemsize:
         return leaf
-    is_part = isinstance(leaf.base, np.ndarray) and leaf.base.nbytes > leaf.nbytes
-    if is_part or id(leaf) in _SLICES_OF_TEXT:
+    if id(leaf) in _SLICES_OF_TEXT:
         raise ValueError(
-            f"the text is too long for {chain!r}, which is a slice of another array. Assign "
+            f"the text is too long for {chain!r}, which is a slice of another Container. Assign "
             "it there, or to a copy.deepcopy of the slice"
         )
     return leaf.astype(wider)

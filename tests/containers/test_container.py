@@ -193,7 +193,8 @@ def test_a_view_writes_all_of_a_row_through_or_none():
         with pytest.raises(ValueError, match="too long for 'task'"):
             view[1] = {"n": 8, "task": "stack the cubes"}
     assert c == {"n": [0, 7, 2], "task": ["lift", "tip", "pour"]}
-    for own in (copy.deepcopy(c[1:]), c[[1, 2]], pickle.loads(pickle.dumps(c, 5))):
+    column = Container({"n": [0, 1], "task": np.array([["a", "b"]] * 2)[:, 1]})
+    for own in (column, copy.deepcopy(c[1:]), c[[1, 2]], pickle.loads(pickle.dumps(c, 5))):
         own[1] = {"n": 8, "task": "stack the cubes"}
         assert own.task[1] == "stack the cubes"
 
