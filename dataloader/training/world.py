@@ -90,7 +90,8 @@ class World:
                 own = _unexpanded(tensor.detach())
                 distributed.broadcast(whole := own.contiguous(), 0)
                 if whole is not own:
-                    own.copy_(whole)
+                    with torch.inference_mode(own.is_inference()):
+                        own.copy_(whole)
 
     def average_gradients(self, parameters: list[torch.Tensor]) -> None:
         """A parameter that no rank used keeps no gradient, as it would in one process."""

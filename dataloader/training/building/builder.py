@@ -1,6 +1,7 @@
 """`build`: one mechanism that makes any level from arguments, a class or a ready object."""
 
 import inspect
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Mapping
@@ -35,7 +36,6 @@ from dataloader.training.building.spec import (
 )
 from dataloader.training.building.trainer_spec import SpecTrainer, TrainerSpec
 from dataloader.training.building.tuner_spec import TunerSpec
-from dataloader.training.models import Models
 
 
 class Level(NamedTuple):
@@ -199,8 +199,8 @@ class Builder:
         spec = self._class(name)(**options | (self.imposed if name == "trainer_spec" else {}))
         for key, value in extras.items():
             setattr(spec, key, value)
-        if isinstance(spec, Spec):
-            spec._inherits_device = inherits_device and "device" in level.inherits
+        if isinstance(spec, Spec) and inherits_device:
+            spec.model_fields_set.discard("device")
         return spec
 
     def _take_extras(self, name: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -240,8 +240,10 @@ class Builder:
     def _default_device(self) -> Any:
         """What is given ready is not moved, so the data must not go elsewhere."""
         network, spec = self.ready.get("network"), self.ready.get("network_spec")
-        if isinstance(network, torch.nn.Module | Mapping):
-            return str(Models(network, None, compile=False).device)
+        for part in network.values() if isinstance(network, Mapping) else [network]:
+            if isinstance(part, torch.nn.Module):
+                for tensor in itertools.chain(part.parameters(), part.buffers()):
+                    return str(tensor.device)
         if isinstance(spec, NetworkSpec):
             return spec.device or "cpu"
         number = int(os.environ.get("LOCAL_RANK", 0)) % max(torch.cuda.device_count(), 1)

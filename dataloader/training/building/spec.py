@@ -70,7 +70,6 @@ class Spec(pydantic.BaseModel):
 
     links: ClassVar[tuple[str, ...]] = ()  # the fields that hold other levels, and are no options
     _given: dict[str, Any] = pydantic.PrivateAttr(default_factory=dict)
-    _inherits_device: bool = False
 
     def __init__(self, **options: Any) -> None:
         name, known = type(self).__name__, type(self).model_fields
@@ -100,8 +99,8 @@ class Spec(pydantic.BaseModel):
         options = {name: getattr(self, name) for name in type(self).model_fields}
         options |= self.model_extra or {}
         options |= {k: v for k, v in self._given.items() if k != "subnets"}
-        if self._inherits_device and "device" in options:  # each rank and machine chooses anew
-            options["device"] = None
+        if "device" in self._given and "device" not in self.model_fields_set:
+            options["device"] = None  # it was inherited, and each rank and machine chooses anew
         return {key: plain(value) for key, value in options.items() if key not in self.links}
 
 

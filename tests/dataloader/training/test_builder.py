@@ -273,6 +273,7 @@ def test_the_data_goes_where_the_network_is(second_gpu):
     second_gpu()
     layer = torch.nn.Linear(1, 1, device="meta")
     assert devices({}, network=layer)[0] == devices({}, network={"a": layer})[0] == "meta"
+    assert devices({}, network={"scale": 2, "a": layer})[0] == "meta"
     assert devices({}, network_spec=NetworkSpec(device="meta"))[0] == "meta"
     assert devices({}, network_spec=NetworkSpec())[0] == "cpu"
     ivy = {"dialect": "ivy", "data_loader": {"batch_size": 2, "prefetch_to_devs": "gpu:0"}}

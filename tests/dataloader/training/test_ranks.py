@@ -52,7 +52,9 @@ except SystemExit:
 
 def views(start):
     column, turned, row = (torch.arange(start, start + 8.0).view(4, 2) for _ in range(3))
-    return {"column": column[:, 0], "turned": turned.t(), "rows": row[0].expand(3, 2)}
+    with torch.inference_mode():
+        fixed = turned.clone().t()
+    return dict(fixed=fixed, column=column[:, 0], turned=turned.t(), rows=row[0].expand(3, 2))
 
 trainer = one_weight()
 for name, view in views(100 * rank).items():
