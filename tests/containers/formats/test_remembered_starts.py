@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from containers import Container, open_store, remembered
+from containers.files import cache_folder
 from containers.formats.hdf5 import survey as hdf5_survey
 from containers.formats.lerobot import survey as lerobot_survey
 from containers.formats.tracks import TrackStore
@@ -185,3 +186,13 @@ def test_a_file_that_the_user_holds_open_still_starts_from_memory(tmp_path, monk
     monkeypatch.setattr(TrackStore, "read_rows", None)
     with h5py.File(path):
         assert loaded(opened(path)[0]) == numbers
+
+
+def test_numbers_that_are_read_beside_the_users_handle_are_not_kept(tmp_path):
+    store, _ = opened(path := write_hdf5(tmp_path))
+    kept = set(cache_folder().glob("columns/*"))
+    with h5py.File(path):
+        loaded(store)
+    assert set(cache_folder().glob("columns/*")) == kept
+    loaded(store)
+    assert set(cache_folder().glob("columns/*")) > kept
