@@ -7,7 +7,7 @@
     dispatch    sends tasks, and hands on their replies; meter sums up the times
     pool        worker processes and their two pipes; replaces those that die (blame)
     tasks       what a worker does: fill cache rows, assemble items into a slot
-    delivery    slot -> NumPy arrays or tensors; cuda/ copies them to a GPU
+    delivery    slot -> NumPy arrays or tensors, through a side stream for CUDA
 
 The parent alone decides who writes where, and every task may be repeated. It starts no thread: it
 hands out work whenever the loop asks for a batch, far enough ahead to last until the next time.

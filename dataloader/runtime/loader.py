@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from containers import arguments, machine
 from dataloader.runtime import state
-from dataloader.runtime.delivery import Delivery, delivery_to
+from dataloader.runtime.delivery import Delivery, Send, delivery_to
 from dataloader.runtime.epochs import Cursor, Epochs
 from dataloader.runtime.job import Outcome, Stream
 from dataloader.runtime.meter import Meter
@@ -33,7 +33,6 @@ class Loader:
     """Iterating gives one epoch, and iterating again the next. Made by `Dataset.prefetch`."""
 
     batch_sampler = None  # Lightning expects it beside `sampler`
-    _flags: tuple[str, ...] = ()  # for subclasses: which of a job's flags its batches are to have
 
     def __init__(
         self,
@@ -142,6 +141,9 @@ class Loader:
         """Gives a function that puts the state back, as if no iterator had run meanwhile."""
         return partial(self._epochs.return_to, copy(self._epochs))
 
+    def _annotate(self, batch: Any, outcome: Outcome, send: Send) -> None:
+        """For subclasses: add leaves to the batch, each through `send`."""
+
     def _hand_over(self, batch: Any, outcome: Outcome) -> Any:
         """For subclasses: the batch on the device, as the user asks for it."""
         return batch
@@ -162,9 +164,9 @@ class Loader:
             try:
                 pipeline = self._running()
                 stream = self._stream_for(cursor, pipeline)
-                pipeline.stage(outcome := pipeline.take(stream))
+                pipeline.stage(outcome := pipeline.take(stream), self._annotate)
                 if self._delivery.works_ahead and (following := pipeline.peek(stream)):
-                    pipeline.stage(following)
+                    pipeline.stage(following, self._annotate)
             except BaseException:  # an interrupted pipeline is dropped whole
                 self._stop()
                 raise
@@ -175,7 +177,7 @@ class Loader:
             if outcome.errors:
                 raise outcome.errors.pop()
             try:
-                batch = self._hand_over(outcome.delivery.finish(outcome.staged), outcome)
+                batch = self._hand_over(self._delivery.finish(outcome.staged), outcome)
             except StopIteration as error:  # it would pass for the end of the epoch
                 raise RuntimeError("StopIteration in a function of the whole batch") from error
             self._meter.count_batch(len(outcome.step.request))
@@ -208,7 +210,6 @@ class Loader:
                 self.num_workers,
                 self._timeout,
                 self._substitute_seed,
-                self._flags,
                 self._delivery,
             )
             self._finalizer = weakref.finalize(

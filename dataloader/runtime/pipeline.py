@@ -7,7 +7,7 @@ import math
 import time
 import warnings
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -39,7 +39,6 @@ class Pipeline:
         workers: int,
         timeout: float,
         substitute_seed: int | None,
-        flags: Collection[str],
         delivery: Delivery,
     ) -> None:
         self.counts: Counter[str] = Counter()
@@ -47,7 +46,7 @@ class Pipeline:
         self._urgencies = itertools.count(1)
         self._has_warned_of_size = False
         node, size = schedule.node, schedule.batch_size
-        self._plain: Assembly = Stacking(node, size, flags) if size else Passing()
+        self._plain: Assembly = Stacking(node, size) if size else Passing()
         self._usual, self._staging = self._plain, None
         self._pace = Pace(workers, size or 1)
         self._arena = Arena()
@@ -67,7 +66,7 @@ class Pipeline:
             self.cache.check_device_room(self._pace.reach + 2)  # and those being handed out
             self._check_memory()
             if size and (tables := self.cache.device_tables):
-                self._usual = Stacking(node, size, flags, on_device=tables)
+                self._usual = Stacking(node, size, on_device=tables)
                 self._staging = Staging(self._arena, node, tables, delivery)
         except BaseException:
             self.close()
@@ -110,7 +109,7 @@ class Pipeline:
             self._finish(stream, stream.jobs.popleft())
         return stream.outcomes[0] if stream.outcomes else None
 
-    def stage(self, outcome: Outcome) -> None:
+    def stage(self, outcome: Outcome, annotate: Callable[[Any, Outcome, Send], None]) -> None:
         """Start the batch on its way to the device, and let go of its slot and rows."""
         if outcome.lease is None:
             return
@@ -119,9 +118,10 @@ class Pipeline:
             result = outcome.result
             if self._staging and outcome.assembly.refers:
                 result = self._staging.gather(result, send)
-            return outcome.assembly.build(result, send)
+            annotate(batch := outcome.assembly.build(result, send), outcome, send)
+            return batch
 
-        outcome.staged = outcome.delivery.start(make, outcome.lease, self._slots)
+        outcome.staged = self._delivery.start(make, outcome.lease, self._slots)
         outcome.result = outcome.lease = None
         _release(outcome.claims)
 
@@ -188,12 +188,10 @@ class Pipeline:
             stream.jobs.extendleft(singles)
         elif job.lease is None or job.errors:
             first = job.errors.pop(min(job.errors))
-            stream.outcomes.append(
-                Outcome(job.steps[0], job.assembly, self._delivery, errors=[first])
-            )
+            stream.outcomes.append(Outcome(job.steps[0], job.assembly, errors=[first]))
         else:
             size = self._plain.slot_size
-            stream.outcomes += job.outcomes(self._delivery)
+            stream.outcomes += job.outcomes()
             if self._plain.slot_size != size:
                 self._check_memory()
 
