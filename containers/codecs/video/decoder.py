@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from containers.codecs.video import h264
 from containers.codecs.video.opening import as_data_errors, major_version, open_stream
 from containers.codecs.video.packets import PacketDecoder
 from containers.codecs.video.timeline import Timeline
+from containers.errors import DataError
 
-_I_FRAME, _B_FRAME, _MOST_B_FRAMES = 1, 3, 16
 _FULL_RANGE = 2
 
 
@@ -23,6 +24,7 @@ class Decoder:
         self._starts = timeline.starts
         self.has_long_groups = len(timeline.stamps) > 8 * len(self._starts)
         self.keeps: float = 0  # the caller's note of how many passed frames it wants
+        self._skipping: h264.Skipping | None = None
         self._close: Callable[[], Any] = lambda: None
         self._frames: Iterator[Any] | None = None
         self._next = 0
@@ -31,6 +33,8 @@ class Decoder:
                 self._bare = PacketDecoder(self._av, path, timeline.packets, timeline.stamps)
             else:
                 self._open()
+                if self._is_strict:
+                    self._skipping = h264.Skipping.of(self._stream.codec_context, timeline.delay)
             self._converter = self._av.video.reformatter.VideoReformatter()
         self._is_old_pyav = major_version(self._av) < 17
 
@@ -39,7 +43,7 @@ class Decoder:
         self._container, self._stream = open_stream(self._av, self.path, self._stream_number)
         self._close = weakref.finalize(self, self._container.close)
         # Unless told to be strict, decoders paint over damage. But a strict H.264 decoder also
-        # refuses to start at an open group of pictures, so there `_vetted` stands in.
+        # refuses to start at an open group of pictures, so there `vetted` stands in.
         self._is_strict = not (self.timeline.is_open_h264 and self.timeline.keys.size)
         self._stream.codec_context.options = {"err_detect": "explode"} if self._is_strict else {}
         self._is_at_start = True
@@ -54,7 +58,21 @@ class Decoder:
 
     def decode(self, number: int, passed: Callable[[int, Any], None]) -> Any:
         """PyAV's frame. `passed` is shown each one that is decoded on the way, and that one."""
+        try:
+            return self._decode(number, passed)
+        except DataError:
+            if not self._skipping:
+                raise
+        # The damage may lie in a frame that can be skipped, and what is kept must decide no result.
+        with as_data_errors(self.path):
+            self._open()
+        self._frames, self._starts, self.keeps = None, self.timeline.starts, 0
+        return self._decode(number, passed)
+
+    def _decode(self, number: int, passed: Callable[[int, Any], None]) -> Any:
         group = self._group_of(number)
+        if self._skipping:
+            self._skipping.before = self.timeline.stamps.item(number - int(min(self.keeps, number)))
         with as_data_errors(self.path):
             if self.restart_for(number) is not None:
                 self._go_to(group)
@@ -76,7 +94,7 @@ class Decoder:
             if frame.is_corrupt or (is_timed and frame.pts not in stamps[found : found + 1]):
                 raise ValueError(f"frame {found} is damaged")
             # It has overtaken a frame that is stored before it, which its stamp denies.
-            if found > self._next and frame.pict_type == _B_FRAME and self.timeline.only_ascends:
+            if found > self._next and frame.pict_type == h264.B_FRAME and self.timeline.delay == 0:
                 raise ValueError(
                     f"near frame {found}, its frames come in another order than their stamps, as "
                     "in a bare stream that was copied into a container. Encode it anew"
@@ -92,27 +110,11 @@ class Decoder:
         if self.timeline.packets:
             self._frames = self._bare.frames(self._starts[group:])
             return
-        frames = itertools.chain.from_iterable(p.decode() for p in self._packets_from(group))
-        self._frames = frames if self._is_strict else self._vetted(frames, group)
-
-    def _vetted(self, frames: Iterator[Any], group: int) -> Iterator[Any]:
-        """Holds B-frames back until the later frame that they depend on has come out sound."""
-        stamps, held, due = self.timeline.stamps, [], None
-        for frame in frames:
-            if frame.pts < stamps[self._starts[group]]:
-                continue
-            if group and due is None and frame.pict_type != _I_FRAME:
-                return
-            found = int(stamps.searchsorted(frame.pts))
-            if frame.is_corrupt or due not in (None, found):
-                raise ValueError(f"frame {found if due is None else due} is damaged")
-            held.append(frame)
-            due = min(found + 1, len(stamps))
-            if frame.pict_type != _B_FRAME or len(held) > _MOST_B_FRAMES:
-                yield from held
-                held = []
-        if due == len(stamps):
-            yield from held
+        # Nothing in here may refer to self, or the file would outlive its last user.
+        decode = self._skipping.decode if self._skipping else self._av.Packet.decode
+        self._frames = itertools.chain.from_iterable(map(decode, self._packets_from(group)))
+        if not self._is_strict:
+            self._frames = h264.vetted(self._frames, self.timeline.stamps, self._next, group > 0)
 
     def _packets_from(self, group: int) -> Iterator[Any]:
         """Some containers seek past their target, so aim ever earlier, and at last start anew."""

@@ -14,7 +14,7 @@ from containers.codecs.video.packets import Listing, Packets
 from containers.remembered import remembered
 from containers.stamps import Stamp
 
-_VERSION = 6
+_VERSION = 7
 _TRIED = 250  # frames, within which most encoders that use B-frames have used one
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
 
@@ -33,7 +33,7 @@ class Timeline:
     width: int
     is_deep_grey: bool  # one channel of more than 8 bits, as for depth
     turns: int  # quarter turns anticlockwise that make it upright
-    only_ascends: bool = False  # the stamps, in the order in which the file stores them
+    delay: int | None = None  # by the stamps, the most frames stored ahead of an earlier one
     packets: Packets | None = None  # if they can be decoded without the container
 
     @property
@@ -116,7 +116,10 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
     stamps, is_key, is_discarded = map(np.array, zip(*packets, strict=True))
     # AVI gives stamps in the order of decoding.
     is_ordered = not (is_avi and is_reordered) and _give_the_order(stamps, is_key, is_discarded)
-    if not is_ordered or (is_reordered and _follow_decoding(av, path, number, stamps, is_key)):
+    delay = int((stamps.argsort() - np.arange(len(stamps))).max()) if is_ordered else None
+    if not is_ordered or (
+        is_reordered and not delay and _follow_decoding(av, path, number, is_key)
+    ):
         count = max(int((~is_discarded).sum()) - _MOST_EARLY * (is_cut and is_reordered), 1)
         return Timeline(np.arange(count), np.zeros(0, np.int64), 1 / rate, is_cut, *facts)
     shown = np.sort(stamps[~is_discarded & (stamps >= min(first.pts, stamps[0]))])
@@ -124,8 +127,7 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
     is_cut |= count < len(shown)
     is_plain = np.array_equal(stamps, shown) and not (is_cut or has_losses or is_open)
     listed = listing.tried(av, path, stamps, first) if is_plain else None
-    keys, only_ascends = np.sort(stamps[is_key]), bool((np.diff(stamps) > 0).all())
-    return Timeline(shown[:count], keys, tick, is_cut, *facts, only_ascends, listed)
+    return Timeline(shown[:count], np.sort(stamps[is_key]), tick, is_cut, *facts, delay, listed)
 
 
 def _without_early(packets: list[_Packet], start: int) -> list[_Packet]:
@@ -145,9 +147,9 @@ def _give_the_order(stamps: np.ndarray, is_key: np.ndarray, is_discarded: np.nda
     return bool((np.diff(groups[stamps[~is_discarded].argsort()]) >= 0).all())
 
 
-def _follow_decoding(av: Any, path: str, number: int, stamps: Any, is_key: np.ndarray) -> bool:
+def _follow_decoding(av: Any, path: str, number: int, is_key: np.ndarray) -> bool:
     """As when a bare stream with B-frames is copied into a container. Only decoding tells."""
-    if (np.diff(stamps) < 0).any() or (is_key[1:] | is_key[:-1]).all():  # a pair has one order
+    if (is_key[1:] | is_key[:-1]).all():  # a pair has one order
         return False
     container, stream = open_stream(av, path, number)
     with container, suppress(av.FFmpegError):  # damage is reported when it is read

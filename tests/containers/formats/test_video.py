@@ -1,7 +1,10 @@
+import gc
 import os
+import re
 import struct
 import sys
 import warnings
+import weakref
 from collections import Counter
 from fractions import Fraction
 
@@ -12,6 +15,7 @@ import pytest
 from containers import open_store, remembered
 from containers.codecs.video import opening, timeline
 from containers.codecs.video.decoder import Decoder
+from containers.codecs.video.keeping import Keeping
 from containers.errors import DataError
 from containers.formats.recent import Memory
 from dataloader import SeqDataLoader
@@ -78,6 +82,12 @@ KINDS = {
 def forgetful(monkeypatch):
     """No decoded frame is kept, so that every step back is a seek."""
     monkeypatch.setattr(Memory, "keep", lambda *arguments: None)
+
+
+@pytest.fixture
+def skipping(monkeypatch):
+    """As when memory is full: no frame is wanted but the one that is read."""
+    monkeypatch.setattr(Keeping, "frames", lambda *_: 0)
 
 
 @pytest.fixture
@@ -289,6 +299,73 @@ def test_a_late_frame_costs_only_its_own_group(name, tmp_path, work):
     store = open_store(write_video(tmp_path / name, 200, **KINDS[name]))
     assert numbers(store.read([185]).video) == [185]
     assert work["frames"] <= 12
+
+
+can_skip = pytest.mark.skipif(
+    not hasattr(av.VideoCodecContext, "reorder_depth"), reason="needs a newer PyAV"
+)
+
+
+@can_skip
+@pytest.mark.parametrize("name", ["b-frames.mp4", "b-frames.ts", "late.mkv", "uneven.mp4"])
+def test_b_frames_that_nothing_needs_are_skipped(name, tmp_path, work, skipping):
+    path = write_video(tmp_path / name, **KINDS[name])
+    assert numbers(open_store(path).read([22, 23]).video) == [22, 23]
+    assert work["seeks"] == 1 and work["frames"] <= 8  # of the 12 from the key frame on
+    assert_equals_pyav(path)
+
+
+@can_skip
+def test_which_frames_damage_spoils_does_not_depend_on_what_is_kept(tmp_path, monkeypatch):
+    path = write_video(tmp_path / "a.mp4")
+    good, data, counts = list(decoded(path)), path.read_bytes(), []
+    for start, _ in packets(path)[13:18]:
+        path.write_bytes(data[: start + 5] + b"\x80\x01" + data[start + 7 :])  # the slice's header
+        for keeps in (0, 3, 64):
+            monkeypatch.setattr(Keeping, "frames", lambda *_, keeps=keeps: keeps)
+            counts.append(right_or_refused(path, good))
+    assert counts[0::3] == counts[1::3] == counts[2::3]
+
+
+def without_usability_information(parameters):
+    """H.264's sequence parameters, up to where they would say how far frames are reordered."""
+    bits, at = "".join(f"{byte:08b}" for byte in parameters[0]), 32
+    for width in (0, 0, 0, 0, 2, 0, 0, 0, 0, 1, 0, 0, 3):  # 0 for an Exp-Golomb code
+        at += width or 2 * (bits.index("1", at) - at) + 1
+    bits = bits[:at] + "01" + "0" * (-(at + 2) % 8)
+    return int(bits, 2).to_bytes(len(bits) // 8)
+
+
+@can_skip
+def test_no_frame_is_lost_where_a_stream_hides_how_far_it_reorders(tmp_path, skipping):
+    frames = [av.VideoFrame.from_ndarray(picture(number)) for number in range(60)]
+    for frame in frames[1:30]:  # more than FFmpeg looks at to guess it
+        frame.pict_type = av.video.frame.PictureType.P
+    options = {"x264-params": "keyint=45:bframes=7:b-adapt=0:scenecut=0"}
+    source, path = write_video(tmp_path / "a.ts", frames, options=options), tmp_path / "b.ts"
+    with av.open(str(source)) as old, av.open(str(path), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0], opaque=True)
+        for packet in (each for each in old.demux(video=0) if each.size):
+            unit = rb"(?s)(?<=\x00\x00\x01)\x67.*?(?=\x00{2,3}\x01)"
+            copy = av.Packet(re.sub(unit, without_usability_information, bytes(packet)))
+            copy.pts, copy.dts, copy.time_base = packet.pts, packet.dts, packet.time_base
+            copy.stream = stream
+            new.mux(copy)
+    assert len(list(decoded(path))) < 60
+    assert [numbers(open_store(path).read([n]).video[0]) for n in range(60)] == list(range(60))
+
+
+@pytest.mark.parametrize("name", ["b-frames.mp4", "open.mp4", "pairs.mp4"])
+def test_a_decoder_closes_its_file_without_the_garbage_collector(name, tmp_path):
+    path = str(write_video(tmp_path / name, **KINDS[name]))
+    decoder = Decoder(path, 0, timeline.load(path, 0))
+    gc.disable()
+    try:
+        decoder.decode(15, lambda *_: None)
+        decoder = weakref.ref(decoder)
+        assert decoder() is None
+    finally:
+        gc.enable()
 
 
 def right_or_refused(path, good):
