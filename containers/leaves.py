@@ -93,6 +93,13 @@ def moving(move: Callable[..., Any], leaf: Any, *args: Any) -> Any:
     return move(leaf, *args)
 
 
+def through_numpy(fn: Callable[..., Any], leaf: Any, *args: Any) -> Any:
+    """`fn(leaf, *args)`, for work on pictures that torch does many times slower on a CPU."""
+    if is_tensor(leaf) and torch_bridge().is_plain_picture(leaf):
+        return torch_bridge().as_tensor(fn(leaf.numpy(), *args))
+    return fn(leaf, *args)
+
+
 def like(values: np.ndarray, leaf: Any, dtype: Any = None) -> Any:
     """Small host values where `leaf` is, and by default of its dtype."""
     values = np.array(values, dtype or dtype_of(leaf))

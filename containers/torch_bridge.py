@@ -44,6 +44,12 @@ def as_tensor(leaf: Any) -> Any:
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
 
 
+def is_plain_picture(tensor: torch.Tensor) -> bool:
+    """Whether NumPy and OpenCV can stand in for torch on it."""
+    is_plain = type(tensor) is torch.Tensor and tensor.is_cpu and not tensor.requires_grad
+    return is_plain and tensor.dtype in (torch.uint8, torch.uint16, torch.float32)
+
+
 def to_tensor(leaf: Any, device: Any, non_blocking: bool = False) -> Any:
     """The same on `device`."""
     if isinstance(device, _NO_DEVICES):

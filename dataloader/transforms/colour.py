@@ -11,7 +11,7 @@ from containers import arguments, leaves
 from containers.imaging import kinds
 from containers.imaging.copying import reversed_colours
 from containers.keys import Patterns
-from dataloader.transforms.base import PictureTransform, RandomTransform
+from dataloader.transforms.base import PictureTransform, RandomTransform, moved
 from dataloader.transforms.scene import Scene
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -53,8 +53,7 @@ class ColorJitter(RandomTransform):
         for key in _colours(scene, "ColorJitter"):
             stack = scene[key] if scene[key].ndim == 5 else scene[key][..., None]
             matrix, grey = _jitter((2 * draws[key] - 1) * self._reaches, stack.shape[-1])
-            apply = _mix_tensor if leaves.is_tensor(stack) else _mix_array
-            scene[key] = apply(stack, matrix, grey).reshape(scene[key].shape)
+            scene[key] = leaves.through_numpy(_mix, stack, matrix, grey).reshape(scene[key].shape)
 
 
 def _jitter(changes: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -73,6 +72,10 @@ def _jitter(changes: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray]
     matrix[..., :count, :count] = brightness * contrast * (tint if count == 3 else 1)
     grey[..., :count, :count] = brightness * (1 - contrast) * (_TO_YIQ[0] if count == 3 else 1)
     return matrix, grey
+
+
+def _mix(stack: Any, matrix: np.ndarray, grey: np.ndarray) -> Any:
+    return (_mix_tensor if leaves.is_tensor(stack) else _mix_array)(stack, matrix, grey)
 
 
 def _mix_array(stack: np.ndarray, matrix: np.ndarray, grey: np.ndarray) -> np.ndarray:
@@ -114,7 +117,7 @@ class ReverseChannels(PictureTransform):
     def _change(self, scene: Scene, rng: np.random.Generator | None) -> None:
         for key in _colours(scene, "ReverseChannels"):
             if (channels := scene.schema[key].shape[2:]) >= (3,):
-                scene[key] = leaves.moving(_reversed, scene[key], channels[0])
+                scene[key] = moved(_reversed, scene[key], channels[0])
 
 
 def _reversed(stack: Any, channels: int) -> Any:

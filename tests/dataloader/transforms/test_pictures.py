@@ -3,7 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
-from containers import Container, open_store
+from containers import Container, open_store, torch_bridge
 from containers.formats.memory import MemoryStore
 from dataloader import Dataset, SeqDataLoader
 from dataloader.transforms import (
@@ -110,7 +110,10 @@ def test_a_random_crop_reaches_every_corner():
         ToFloat([0.1, 0.2, 0.3], 0.5, depth_scale=0.001),
     ],
 )
-def test_tensors_get_what_arrays_get(transform, device):
+@pytest.mark.parametrize("by_torch", [False, True])
+def test_tensors_get_what_arrays_get(transform, device, by_torch, monkeypatch):
+    if by_torch:  # as on a GPU
+        monkeypatch.setattr(torch_bridge, "is_plain_picture", lambda _: False)
     on_host = transform(scene(4, 3), rng()).flatten()
     on_device = transform(scene(4, 3).to(device), rng()).flatten()
     with torch.autocast(device, torch.bfloat16):  # a whole loop may run under it
@@ -119,6 +122,13 @@ def test_tensors_get_what_arrays_get(transform, device):
         assert on_device[key].device.type == device
         slack = 1 if isinstance(transform, ColorJitter) and "rgb" in key else 1e-5
         np.testing.assert_allclose(on_device[key].cpu().numpy(), expected, atol=slack, strict=True)
+
+
+def test_gradients_pass_through_transforms_of_tensors():
+    rgb = torch.rand(2, 3, HEIGHT, WIDTH, 3, requires_grad=True)
+    steps = Compose([RandomCrop(8), RandomFlip(), ColorJitter(0.3), ReverseChannels()])
+    steps({"rgb": rgb}, rng()).rgb.sum().backward()
+    assert (rgb.grad != 0).sum() == 2 * 3 * 8 * 8 * 3
 
 
 def test_jitter_scales_within_its_reach_and_leaves_depth_and_masks():
