@@ -26,6 +26,7 @@ from dataloader.graph.scanned import Filter, Unbatch, scan
 from dataloader.graph.selection import Concat, Repeat, Shard, Slice, Take
 from dataloader.graph.shuffle import PooledShuffle, Shuffle
 from dataloader.graph.sources import IndexableSource, StoreSource
+from dataloader.graph.stacked import stacked
 from dataloader.graph.window import OnePerSequence, Window
 from dataloader.runtime.loader import Loader
 from dataloader.runtime.schedule import schedule_for
@@ -34,6 +35,7 @@ from dataloader.sources import Source, store_source
 from dataloader.transforms import Resize
 from dataloader.transforms.base import with_axes
 from dataloader.transforms.scene import Axes
+from dataloader.transforms.stacking import ForStacks
 
 
 class Dataset:
@@ -128,12 +130,13 @@ class Dataset:
         """`fn(item)`, or with `random`, `fn(item, rng)`. By default with the last `seed` given."""
         if isinstance(fn, Resize) and isinstance(frames := self._node, StoreSource):
             return Dataset(StoreSource(fn._on_store(frames.store), frames.index))
-        fn = with_axes(fn, _axes(self._node))
+        fn = with_axes(fn, axes := _axes(self._node))
         if seed is None:
             seed = next((node.seed for node in self._node.walk() if hasattr(node, "seed")), 0)
-        return Dataset(
-            Map(self._node, fn, arguments.flag("random", random), arguments.integer("seed", seed))
+        node = Map(
+            self._node, fn, arguments.flag("random", random), arguments.integer("seed", seed)
         )
+        return Dataset(stacked(node, ForStacks.of(fn, axes)))
 
     def filter(self, keep: Callable[[Any], Any] | Any) -> Dataset:
         """The items that a mask marks, or that a predicate passes. It sees each item once, now."""

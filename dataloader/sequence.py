@@ -14,6 +14,7 @@ from dataloader.diagnosis.advice import Advisor
 from dataloader.diagnosis.twins import snapshot, unshared
 from dataloader.graph.hashing import mix
 from dataloader.graph.mapping import Transform, wants_info
+from dataloader.graph.stacked import stacked
 from dataloader.recipe import Recipe
 from dataloader.runtime.delivery import Send
 from dataloader.runtime.job import Outcome
@@ -24,8 +25,10 @@ from dataloader.sources import Mixture, Source
 from dataloader.transforms import Resize
 from dataloader.transforms.base import steps_of, with_axes
 from dataloader.transforms.scene import Axes
+from dataloader.transforms.stacking import ForStacks
 
 Transforms = Callable[..., Any] | Sequence[Callable[..., Any]]
+_WINDOW = Axes(batch=False, time=True)
 
 
 class SeqDataLoader(Loader):
@@ -118,9 +121,9 @@ class SeqDataLoader(Loader):
         windows, facts = (
             recipe.for_mixture(source) if isinstance(source, Mixture) else recipe.for_one(source)
         )
-        node = (
-            windows._node if transform is None else Transform(windows._node, transform, True, seed)
-        )
+        node = windows._node
+        if transform is not None:
+            node = stacked(Transform(node, transform, True, seed), ForStacks.of(transform, _WINDOW))
 
         drop_last = arguments.flag("drop_last", drop_last)
         schedule = BatchSchedule(node, self.batch_size, drop_last, self.rank, self.world_size, True)
@@ -236,6 +239,6 @@ def _split_off_resizes(transform: Transforms | None) -> tuple[list[Resize], Any]
         resizes, steps = [*resizes, first], steps[1:]
     if not steps:
         return resizes, None
-    rest = with_axes(steps if len(steps) > 1 else steps[0], Axes(batch=False, time=True))
+    rest = with_axes(steps if len(steps) > 1 else steps[0], _WINDOW)
     wants_info(rest, "transform(window, rng)", 2)
     return resizes, rest

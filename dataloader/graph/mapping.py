@@ -40,17 +40,22 @@ class Map(Node):
         return [copy_arrays(item) for item in self.each(request, reader)]
 
     def each(self, request: Request, reader: Reader) -> Iterator[Any]:
-        positions = request.positions * self.world_size + self.rank
-        keys = mix(self.seed, request.epochs, positions, self.number).tolist()
-        stage = self.label()
+        keys, stage = self._keys(request), self.label()
         for at, item in enumerate(reader.each(self.child, request)):
-            yield reader.call(self, request[at : at + 1], self._apply, item, keys[at], stage=stage)
+            yield reader.call(self, request[at : at + 1], self._seeded, item, keys[at], stage=stage)
 
-    def _apply(self, item: Any, key: int) -> Any:
-        info = item._items.pop(INFO, None) if isinstance(item, Container) else None
-        extra = {INFO: info and info.map(np.copy)} if self.wants_info else {}
+    def _keys(self, request: Request) -> Any:
+        """What each item's draws follow from."""
+        positions = request.positions * self.world_size + self.rank
+        return mix(self.seed, request.epochs, positions, self.number).tolist()
+
+    def _seeded(self, item: Any, key: int) -> Any:
         seed_globals(key)
-        result = self.fn(item, *[np.random.default_rng(key)] if self.random else [], **extra)
+        return self._apply(self.fn, item, *[np.random.default_rng(key)] if self.random else [])
+
+    def _apply(self, fn: Callable[..., Any], item: Any, *rng: Any) -> Any:
+        info = item._items.pop(INFO, None) if isinstance(item, Container) else None
+        result = fn(item, *rng, **{INFO: info and info.map(np.copy)} if self.wants_info else {})
         self._check(result)
         if info is None or not isinstance(result, Mapping):
             return result

@@ -142,6 +142,12 @@ class Node:
         """Like `items`, for a caller that is done with each item before it takes the next."""
         return iter(reader.items(self, request))
 
+    def write(
+        self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader
+    ) -> None:
+        """`fill` for a node without a schema, whose items must be like `fields`."""
+        reader.write_items(self, request, self.each(request, reader), fields, out)
+
     def run_lengths(self, close_gaps: bool) -> np.ndarray:
         """The lengths of the stretches of consecutive frames, which no window may leave."""
         raise ValueError(

@@ -8,12 +8,11 @@ from contextlib import ExitStack
 from itertools import chain
 from typing import Any, TypeVar
 
-from containers.container import Container
 from containers.errors import add_context
-from containers.schema import Arrays, Field, allocate, finish_text
+from containers.schema import Arrays, Field, allocate
 from dataloader.graph.node import Node, Request
 from dataloader.graph.seeding import keeping_globals
-from dataloader.graph.trees import Layout, write_row
+from dataloader.graph.trees import Layout, rows_of, write_row
 
 T = TypeVar("T")
 
@@ -34,33 +33,39 @@ class Reader:
     def items(self, node: Node, request: Request) -> list[Any]:
         if node.schema is None:
             return node.items(request, self) if len(request) else []
-        self.fill(node, request.into(), out := allocate(fields := node.schema, len(request)))
-        columns = Container._from_leaves(out)
-
-        def item(row: int) -> Container:
-            return columns._map_named(lambda key, column: finish_text(column[row], fields[key]))
-
-        return list(map(item, range(len(request))))
+        return rows_of(self.table(node, request), node.schema, len(request))
 
     def each(self, node: Node, request: Request) -> Iterator[Any]:
-        return node.each(request, self)
+        if node.schema is None:
+            return node.each(request, self)
+        return (item for part in self.parts(node, request) for item in self.items(node, part))
+
+    def table(self, node: Node, request: Request) -> Arrays:
+        """The items of a node with a schema, in an array for each key."""
+        assert node.schema is not None
+        self.fill(node, request.into(), out := allocate(node.schema, len(request)))
+        return out
+
+    def parts(self, node: Node, request: Request) -> list[Request]:
+        """How best to read those, for a caller that is done with a part before the next."""
+        return [request]
 
     def write(self, node: Node, request: Request, fields: dict[str, Field], out: Arrays) -> None:
         """Put the items in their rows of `out`, by the shortest way."""
         if node.schema is not None:
             self.fill(node, request, out)
         else:
-            self._write_items(node, request, self.each(node, request), fields, out)
+            node.write(request, fields, out, self)
 
     def stack(self, node: Node, request: Request, items: Iterable[Any]) -> Any:
         """One item whose leaves have a new first axis. `items` answer `request` to `node`."""
         first = next(rest := iter(items))
         layout = self.call(node, request[:1], Layout.of_item, first, stage="stack")
         out = allocate(layout.fields, len(request))
-        self._write_items(node, request.into(), chain([first], rest), layout.fields, out)
+        self.write_items(node, request.into(), chain([first], rest), layout.fields, out)
         return layout.build(out)
 
-    def _write_items(
+    def write_items(
         self, node: Node, request: Request, items: Iterable[Any], fields: Any, out: Arrays
     ) -> None:
         for at, (row, item) in enumerate(zip(request.rows.tolist(), items, strict=True)):

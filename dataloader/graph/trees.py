@@ -14,7 +14,9 @@ import numpy as np
 from containers import Container
 from containers.imaging.copying import copy_into
 from containers.leaves import is_tensor, to_device
-from containers.schema import Arrays, Field, field_of, finish_text, is_numeric
+from containers.schema import TEXT, Arrays, Field, field_of, finish_text, is_numeric
+
+_PLAIN = frozenset([np.ndarray, np.bool_, np.int64, np.float32, np.float64])
 
 
 def map_leaves(
@@ -56,6 +58,10 @@ def _is_array_like(values: list[Any]) -> bool:
 
 def arrays_of(tree: Any) -> Arrays:
     """Path -> leaf as an array."""
+    if type(tree) is Container:  # a shortcut for every window
+        flat = tree.flatten()
+        if all(type(leaf) in _PLAIN for leaf in flat.values()):
+            return dict(zip(flat, map(np.asarray, flat.values()), strict=True))
     found: Arrays = {}
 
     def collect(path: str, leaf: Any) -> None:
@@ -93,6 +99,21 @@ class Layout:
             return finish_text(leaves[place.path], self.fields[place.path])
 
         return map_leaves(leaf, self.skeleton)
+
+
+def rows_of(table: Mapping[str, Any], fields: Mapping[str, Field], count: int) -> list[Container]:
+    """The items in filled arrays of `allocate`, as views."""
+    texts = {k: [finish_text(v, f) for v in table[k]] for k, f in fields.items() if f.dtype == TEXT}
+    return _branches(Container._from_leaves({**table, **texts}), count)
+
+
+def _branches(columns: Container, count: int) -> list[Container]:
+    rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    for name, column in columns._items.items():
+        values = _branches(column, count) if type(column) is Container else column
+        for row, value in zip(rows, values, strict=True):
+            row[name] = value
+    return list(map(Container._holding, rows))
 
 
 def write_row(item: Any, fields: Mapping[str, Field], out: Arrays, row: int) -> None:

@@ -3,7 +3,7 @@
 import mmap
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -124,13 +124,12 @@ class Workspace(Reader):
         pickles, fresh = shelf.pickles(self.arena), iter(super().items(node, request[rows < 0]))
         return [load_item(pickles[row]) if row >= 0 else next(fresh) for row in rows.tolist()]
 
-    def each(self, node: Node, request: Request) -> Iterator[Any]:
+    def parts(self, node: Node, request: Request) -> list[Request]:
         """A few large items at a time, since fresh pages cost more than the copy from the cache."""
         step = _fitting_the_heap(node.schema) if node.schema else len(request)
         if step >= len(request) or not self._is_served_by_cache():
-            return super().each(node, request)
-        parts = (request[at : at + step] for at in range(0, len(request), step))
-        return (item for part in parts for item in self.items(node, part))
+            return [request]
+        return [request[at : at + step] for at in range(0, len(request), step)]
 
     def _is_served_by_cache(self) -> bool:
         rows = [lookup.rows for lookup in self._lookups.values()]

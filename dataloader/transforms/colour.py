@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # or np.random would be imported by every worker
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,7 @@ from dataloader.transforms.base import PictureTransform, RandomTransform, moved
 from dataloader.transforms.scene import Scene
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+_FROM_YIQ, _LUMA = np.linalg.inv(_TO_YIQ), np.diag([1.0, 0, 0])
 
 
 def _colours(scene: Scene, user: str) -> list[str]:
@@ -65,7 +67,7 @@ def _jitter(changes: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray]
     turn = np.zeros((*angle.shape, 3, 3))
     turn[..., 1, 1] = turn[..., 2, 2] = np.cos(angle)
     turn[..., 1, 2], turn[..., 2, 1] = np.sin(angle), -np.sin(angle)
-    tint = np.linalg.inv(_TO_YIQ) @ (np.diag([1.0, 0, 0]) + saturation * turn) @ _TO_YIQ
+    tint = _FROM_YIQ @ (_LUMA + saturation * turn) @ _TO_YIQ
     count = 3 if channels >= 3 else 1
     matrix = np.tile(np.eye(channels), (*angle.shape, 1, 1))
     grey = np.zeros_like(matrix)
@@ -81,13 +83,13 @@ def _mix(stack: Any, matrix: np.ndarray, grey: np.ndarray) -> Any:
 def _mix_array(stack: np.ndarray, matrix: np.ndarray, grey: np.ndarray) -> np.ndarray:
     import cv2
 
-    out, shape = np.empty(stack.shape, stack.dtype), (*stack.shape[:2], *matrix.shape[2:])
-    matrix, grey = np.broadcast_to(matrix, shape), np.broadcast_to(grey, shape)
-    for place in np.ndindex(stack.shape[:2]):
-        frame = stack[place].astype(np.float32) if stack.dtype == np.float16 else stack[place]
-        offset = grey[place] @ cv2.mean(frame)[: stack.shape[-1]]
-        mixed = cv2.transform(frame, np.c_[matrix[place], offset])  # rounds and clips integers
-        out[place] = mixed.reshape(frame.shape)
+    out, (rows, times, *_, channels) = np.empty(stack.shape, stack.dtype), stack.shape
+    affine = np.empty((channels, channels + 1))
+    for row, time in itertools.product(range(rows), range(times)):
+        frame, draw = stack[row, time], (row, time % matrix.shape[1])
+        frame = frame.astype(np.float32) if stack.dtype == np.float16 else frame
+        affine[:, :-1], affine[:, -1] = matrix[draw], grey[draw] @ cv2.mean(frame)[:channels]
+        out[row, time] = cv2.transform(frame, affine).reshape(frame.shape)  # which rounds and clips
     return out
 
 

@@ -11,6 +11,7 @@ import pytest
 from dataloader import Dataset
 from dataloader.graph.node import Node
 from dataloader.graph.trees import arrays_of
+from dataloader.transforms import Normalizer
 from tests.support import CodedStore, noisy
 
 
@@ -28,6 +29,7 @@ GRAPHS = {
     "take": lambda: frames()[[4, 4, 0, 29, 7]],
     "map": lambda: frames().map(lambda item: item.merge({"id": item.id * 2})),
     "random map": lambda: frames().map(noisy, random=True),
+    "our own map": lambda: frames().window(2).map(Normalizer({"id": {"mean": 3, "std": 2}})),
     "filter": lambda: frames().shuffle().filter(lambda item: item.id % 3),
     "cache": lambda: frames().cache(4000),
     "cache after a map": lambda: frames().map(lambda item: (item.obs, item.task)).cache(6000),
