@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import random
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -16,6 +17,7 @@ from benchmarks.formats.layouts import Episode, Layout
 from benchmarks.pictures import picture_files
 from containers.machine import usable_cores
 from dataloader import SeqDataLoader
+from dataloader.transforms import RandomCrop
 
 _SECONDS = 4
 
@@ -49,15 +51,24 @@ class Windows:
         return _module(self._layout).Peer(self._root, self._layout)
 
     def __getitem__(self, index: int) -> Episode:
+        crop, height = self._layout.crop, self._layout.size[0]
+        top, left = (random.randint(0, height - crop) for _ in range(2)) if crop else (0, 0)
+        return self.cut_at(index, top, left)
+
+    def cut_at(self, index: int, top: int, left: int) -> Episode:
         sequence, start = divmod(index, self._layout.starts)
         window = self._peer.read(sequence, start, start + self._layout.window)
+        if crop := self._layout.crop:
+            for key in self._layout.cameras:
+                window[key] = window[key][:, top : top + crop, left : left + crop]
         return _doubled(window) if self._layout.has_function else window
 
 
 def ours(root: Path, layout: Layout, workers: int) -> Any:
     options: dict[str, Any] = {"cache_size": 0, "drop_last": True, "device": "cpu"}
-    options |= {"num_workers": workers, "transform": _doubled if layout.has_function else None}
-    return SeqDataLoader(root, layout.batch, layout.window, **options)
+    if layout.crop or layout.has_function:
+        options["transform"] = RandomCrop(layout.crop) if layout.crop else _doubled
+    return SeqDataLoader(root, layout.batch, layout.window, num_workers=workers, **options)
 
 
 def theirs(root: Path, layout: Layout, workers: int) -> Any:
@@ -74,10 +85,11 @@ def theirs(root: Path, layout: Layout, workers: int) -> Any:
 def check(root: Path, layout: Layout) -> None:
     windows, batch = Windows(root, layout), next(iter(ours(root, layout, 0))).to(None)
     indices = batch.window_info.sequence * layout.starts + batch.window_info.frame
+    places = range(layout.size[0] - layout.crop + 1 if layout.crop else 1)
     for row, index in enumerate(indices.tolist()):
-        for key, values in windows[index].items():
-            if not np.array_equal(batch[key][row], values):
-                raise WrongData(f"{layout.name}: the loaders differ in {key!r}")
+        cuts = (windows.cut_at(index, top, left) for top in places for left in places)
+        if not any(all(np.array_equal(batch[key][row], cut[key]) for key in cut) for cut in cuts):
+            raise WrongData(f"{layout.name}: the loaders differ in window {index}")
 
 
 def rate(make: Callable[..., Any], root: Path, layout: Layout) -> float:
