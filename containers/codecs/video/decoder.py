@@ -33,7 +33,7 @@ class Decoder:
                 self._bare = PacketDecoder(self._av, path, timeline.packets, timeline.stamps)
             else:
                 self._open()
-                if self._is_strict:
+                if self._is_strict and not timeline.has_losses:
                     self._skipping = h264.Skipping.of(self._stream.codec_context, timeline.delay)
             self._converter = self._av.video.reformatter.VideoReformatter()
         self._is_old_pyav = major_version(self._av) < 17

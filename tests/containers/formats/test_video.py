@@ -327,6 +327,16 @@ def test_which_frames_damage_spoils_does_not_depend_on_what_is_kept(tmp_path, mo
     assert counts[0::3] == counts[1::3] == counts[2::3]
 
 
+@pytest.mark.parametrize("header", [0x01, 0x40, 0x49])
+def test_a_frame_with_a_damaged_header_is_not_skipped_unnoticed(header, tmp_path, skipping):
+    path = write_video(tmp_path / "a.mp4")
+    good, data, (start, _) = list(decoded(path)), bytearray(path.read_bytes()), packets(path)[13]
+    assert data[start + 4] == 0x41  # a P-frame, which the rest of its group needs
+    data[start + 4] = header
+    path.write_bytes(data)
+    assert right_or_refused(path, good) < 30
+
+
 def without_usability_information(parameters):
     """H.264's sequence parameters, up to where they would say how far frames are reordered."""
     bits, at = "".join(f"{byte:08b}" for byte in parameters[0]), 32
