@@ -13,6 +13,7 @@ from dataloader.graph.reader import Reader
 from dataloader.graph.trees import rows_of
 
 _STACK_BYTES = 4 << 20  # few enough to stay in the processor's cache from step to step
+_FEWEST = 8  # items in those bytes; larger ones lose more by being copied than they gain
 
 
 def stacked(plain: Map, fn: Callable[..., Any] | None) -> Map:
@@ -21,7 +22,7 @@ def stacked(plain: Map, fn: Callable[..., Any] | None) -> Map:
     if not (fn and fields and all(is_numeric(f) or f.dtype == TEXT for f in fields.values())):
         return plain
     size = _STACK_BYTES // max(sum(map(byte_size, fields.values())), 1)
-    return StackedMap(plain, fn, fields, size) if size > 1 else plain
+    return StackedMap(plain, fn, fields, size) if size >= _FEWEST else plain
 
 
 class StackedMap(Map):
@@ -40,7 +41,9 @@ class StackedMap(Map):
 
     def each(self, request: Request, reader: Reader) -> Iterator[Any]:
         for part, table in self._results(request, reader):
-            yield from rows_of(table, self._fields, len(part))
+            # The next function's sums must not depend on whether this one gave views.
+            dense = {key: np.ascontiguousarray(column) for key, column in table.items()}
+            yield from rows_of(dense, self._fields, len(part))
 
     def write(
         self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader
@@ -51,12 +54,14 @@ class StackedMap(Map):
             reader.call(self, part, _scatter, table, out, part.rows, stage="stack")
 
     def _results(self, request: Request, reader: Reader) -> Iterator[tuple[Request, Arrays]]:
+        size = _FEWEST // 2  # until it is known how much the items grow
         for part in reader.parts(self.child, request):
-            table, keys = reader.table(self.child, part), self._keys(part)
-            for start in range(0, len(part), self._size):
-                own = slice(start, start + self._size)
-                stacks = {key: column[own] for key, column in table.items()}
-                yield part[own], self._result(part[own], stacks, keys[own], reader)
+            table, keys, own = reader.table(self.child, part), self._keys(part), slice(0, 0)
+            while len(some := part[(own := slice(own.stop, own.stop + size))]):
+                result = self._result(some, {k: table[k][own] for k in table}, keys[own], reader)
+                yield some, result
+                made = sum(column[:1].nbytes for column in result.values())
+                size = min(self._size, _STACK_BYTES // max(made, 1) + 1)
 
     def _result(self, request: Request, table: Arrays, keys: list[int], reader: Reader) -> Arrays:
         rngs = map(np.random.default_rng, keys) if self.random else None

@@ -5,12 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from copy import copy
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from containers import Container, arguments, leaves
+from containers import Container, arguments
 from containers.keys import INFO, Patterns
 from dataloader.graph.mapping import function_name, wants_info
 from dataloader.transforms.scene import Axes, Draws, Scene
@@ -45,11 +44,6 @@ class RandomTransform(PictureTransform):
         if rng is None:
             raise TypeError(f"{type(self).__name__} needs rng: use it in map(..., random=True)")
         return Draws(scene, rng, self._per, count)
-
-
-def moved(move: Callable[..., Any], stack: Any, *args: Any) -> Any:
-    """`move(stack, *args)`, which only rearranges the pixels of an array or a tensor."""
-    return leaves.through_numpy(partial(leaves.moving, move), stack, *args)
 
 
 class Compose:

@@ -12,7 +12,7 @@ from containers import arguments, leaves
 from containers.imaging import kinds
 from containers.imaging.copying import reversed_colours
 from containers.keys import Patterns
-from dataloader.transforms.base import PictureTransform, RandomTransform, moved
+from dataloader.transforms.base import PictureTransform, RandomTransform
 from dataloader.transforms.scene import Scene
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -55,7 +55,7 @@ class ColorJitter(RandomTransform):
         for key in _colours(scene, "ColorJitter"):
             stack = scene[key] if scene[key].ndim == 5 else scene[key][..., None]
             matrix, grey = _jitter((2 * draws[key] - 1) * self._reaches, stack.shape[-1])
-            scene[key] = leaves.through_numpy(_mix, stack, matrix, grey).reshape(scene[key].shape)
+            scene[key] = scene.quickly(_mix, stack, matrix, grey).reshape(scene[key].shape)
 
 
 def _jitter(changes: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -85,9 +85,10 @@ def _mix_array(stack: np.ndarray, matrix: np.ndarray, grey: np.ndarray) -> np.nd
 
     out, (rows, times, *_, channels) = np.empty(stack.shape, stack.dtype), stack.shape
     affine = np.empty((channels, channels + 1))
+    dtype = np.float32 if stack.dtype == np.float16 else stack.dtype
     for row, time in itertools.product(range(rows), range(times)):
-        frame, draw = stack[row, time], (row, time % matrix.shape[1])
-        frame = frame.astype(np.float32) if stack.dtype == np.float16 else frame
+        # OpenCV rounds a view with gaps differently.
+        frame, draw = np.ascontiguousarray(stack[row, time], dtype), (row, time % matrix.shape[1])
         affine[:, :-1], affine[:, -1] = matrix[draw], grey[draw] @ cv2.mean(frame)[:channels]
         out[row, time] = cv2.transform(frame, affine).reshape(frame.shape)  # which rounds and clips
     return out
@@ -119,7 +120,7 @@ class ReverseChannels(PictureTransform):
     def _change(self, scene: Scene, rng: np.random.Generator | None) -> None:
         for key in _colours(scene, "ReverseChannels"):
             if (channels := scene.schema[key].shape[2:]) >= (3,):
-                scene[key] = moved(_reversed, scene[key], channels[0])
+                scene.move(key, _reversed, channels[0])
 
 
 def _reversed(stack: Any, channels: int) -> Any:

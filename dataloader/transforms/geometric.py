@@ -14,7 +14,7 @@ from containers.imaging.copying import copy_into
 from containers.imaging.geometry import Move
 from containers.keys import Patterns
 from containers.store import FormatStore
-from dataloader.transforms.base import PictureTransform, RandomTransform, moved
+from dataloader.transforms.base import PictureTransform, RandomTransform
 from dataloader.transforms.scene import Scene
 
 
@@ -81,7 +81,7 @@ class RandomFlip(RandomTransform):
             flips, last = draws[key][0] < self._p, scene.schema[key].shape[1] - 1
             moves[key] = Move(scale_x=1 - 2 * flips, shift_x=last * flips)
             if flips.any():
-                scene[key] = moved(_flipped, scene[key], flips)
+                scene.move(key, _flipped, flips)
         _move_intrinsics(scene, moves)
 
 
@@ -114,7 +114,7 @@ def _rooms(scene: Scene, size: geometry.Size) -> dict[str, np.ndarray]:
 def _crop(scene: Scene, size: geometry.Size, corners: Mapping[str, np.ndarray]) -> None:
     """`corners` has the tops and the lefts, as `[2, B or 1, T or 1]`."""
     for key, (tops, lefts) in corners.items():
-        scene[key] = moved(_cut, scene[key], tops, lefts, *size)
+        scene.move(key, _cut, tops, lefts, *size)
     _move_intrinsics(scene, {k: Move(shift_x=-c[1], shift_y=-c[0]) for k, c in corners.items()})
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations  # or np.random would be imported by every worker
 
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ class Scene:
         if not isinstance(item, Mapping):
             raise TypeError(f"{user} needs a mapping of arrays, got {item!r:.60}")
         self.leaves = Container(item).flatten()
-        self.axes = _completed(axes, self.leaves)
+        self.axes, self._is_in_loader = _completed(axes, self.leaves), axes is not None
         lead = self.axes.count(True)
         self._facts = tuple(
             (key, leaf.shape[lead:], leaves.dtype_of(leaf))
@@ -56,6 +56,14 @@ class Scene:
     def __setitem__(self, key: str, value: Any) -> None:
         batch, time = self.axes
         self.leaves[key] = value[_ALL if batch else 0, _ALL if time else 0]
+
+    def quickly(self, fn: Callable[..., Any], stack: Any, *args: Any) -> Any:
+        """`fn(stack, *args)`. A direct call may be compiled or traced, and so stays with torch."""
+        return leaves.through_numpy(fn, stack, *args) if self._is_in_loader else fn(stack, *args)
+
+    def move(self, key: str, fn: Callable[..., Any], *args: Any) -> None:
+        """Replace a picture by `fn(picture, *args)`, which only rearranges its values."""
+        self[key] = self.quickly(partial(leaves.moving, fn), self[key], *args)
 
 
 def _schema(facts: _Facts) -> dict[str, Field]:

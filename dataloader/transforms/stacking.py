@@ -19,6 +19,7 @@ _CALLS = PictureTransform.__call__, Normalizer.__call__
 class ForStacks:
     def __init__(self, steps: list[Any], axes: Axes) -> None:
         self._transform = with_axes(steps, axes._replace(batch=True))
+        self._normalizers = [step for step in steps if isinstance(step, Normalizer)]
 
     @classmethod
     def of(cls, transform: Any, axes: Axes) -> ForStacks | None:
@@ -30,6 +31,10 @@ class ForStacks:
     def __call__(
         self, items: Any, rngs: Iterable[np.random.Generator] | None, window_info: Any = None
     ) -> Any:
+        for normalizer in self._normalizers:
+            for key, (centre, _) in normalizer._scales.items():
+                if key in items and items[key].ndim <= centre.ndim:  # it would take rows for data
+                    raise ValueError(f"the statistics of {key!r} have too many axes")
         return self._transform(items, rngs and _Generators(rngs), window_info)
 
 

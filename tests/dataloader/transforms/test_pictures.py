@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from containers import Container, open_store, torch_bridge
+from containers import Container, open_store
 from containers.formats.memory import MemoryStore
 from dataloader import Dataset, SeqDataLoader
 from dataloader.transforms import (
@@ -110,10 +111,7 @@ def test_a_random_crop_reaches_every_corner():
         ToFloat([0.1, 0.2, 0.3], 0.5, depth_scale=0.001),
     ],
 )
-@pytest.mark.parametrize("by_torch", [False, True])
-def test_tensors_get_what_arrays_get(transform, device, by_torch, monkeypatch):
-    if by_torch:  # as on a GPU
-        monkeypatch.setattr(torch_bridge, "is_plain_picture", lambda _: False)
+def test_tensors_get_what_arrays_get(transform, device):
     on_host = transform(scene(4, 3), rng()).flatten()
     on_device = transform(scene(4, 3).to(device), rng()).flatten()
     with torch.autocast(device, torch.bfloat16):  # a whole loop may run under it
@@ -124,11 +122,33 @@ def test_tensors_get_what_arrays_get(transform, device, by_torch, monkeypatch):
         np.testing.assert_allclose(on_device[key].cpu().numpy(), expected, atol=slack, strict=True)
 
 
-def test_gradients_pass_through_transforms_of_tensors():
-    rgb = torch.rand(2, 3, HEIGHT, WIDTH, 3, requires_grad=True)
-    steps = Compose([RandomCrop(8), RandomFlip(), ColorJitter(0.3), ReverseChannels()])
-    steps({"rgb": rgb}, rng()).rgb.sum().backward()
-    assert (rgb.grad != 0).sum() == 2 * 3 * 8 * 8 * 3
+MOVES = [RandomCrop(8), RandomFlip(), ColorJitter(0.3, 0.3, 0.3, 0.1), ReverseChannels()]
+
+
+def first_batch(device, steps):
+    store = MemoryStore(scene(12), [12])
+    with SeqDataLoader(store, 6, 2, device_transform=steps, device=device, num_workers=0) as loader:
+        return next(iter(loader))
+
+
+def test_a_loader_leaves_pictures_on_the_cpu_to_numpy():
+    steps = [ToFloat(), *MOVES]  # torch would round the jitter differently
+    assert exact([first_batch("cpu", steps)]) == exact([first_batch(None, steps)])
+
+
+def test_but_not_those_that_have_gradients():
+    gain = torch.ones((), requires_grad=True)
+    steps = [lambda batch, _: {"rgb": batch.left.rgb * gain}, *MOVES]
+    first_batch("cpu", steps).rgb.sum().backward()
+    assert gain.grad > 0
+
+
+def test_a_direct_call_can_be_traced():
+    def moved(rgb):
+        return Compose(MOVES)({"rgb": rgb}, rng()).rgb
+
+    first, second = torch.rand(2, 2, 3, HEIGHT, WIDTH, 3)
+    assert torch.equal(make_fx(moved)(first)(second), moved(second))
 
 
 def test_jitter_scales_within_its_reach_and_leaves_depth_and_masks():

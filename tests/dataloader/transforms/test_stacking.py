@@ -18,6 +18,7 @@ from dataloader.transforms import (
     ToFloat,
 )
 from dataloader.transforms.scene import Scene
+from dataloader.transforms.stacking import ForStacks
 from tests.dataloader.transforms.test_pictures import scene
 from tests.support import exact
 
@@ -27,6 +28,7 @@ STEPS = [
     [RandomFlip(per="frame"), ColorJitter(0.3, hue=0.5, per=["frame", "camera"]), NORMALIZER],
     [RandomCrop(20, per="camera"), Resize(13), ReverseChannels(), ToFloat(0.4), ChannelsFirst()],
     [NORMALIZER, CenterCrop(9), ToFloat(depth_scale=0.001), ColorJitter(0.2, 0.2)],
+    [ToFloat(), RandomCrop(19), RandomFlip(0.2), ColorJitter(0.3, 0.3, 0.3, 0.1)],
 ]
 
 
@@ -51,7 +53,8 @@ def epoch(steps, **options):
 def test_windows_come_out_as_if_each_were_alone(steps, monkeypatch):
     alone = epoch(as_a_users_function(steps))
     assert epoch(steps) == alone
-    monkeypatch.setattr(stacked, "_STACK_BYTES", 100_000)  # three windows
+    monkeypatch.setattr(stacked, "_FEWEST", 2)  # the first window is alone in its stack
+    monkeypatch.setattr(stacked, "_STACK_BYTES", 100_000)  # and three at most in the others
     assert epoch(steps) == alone
 
 
@@ -72,7 +75,39 @@ def test_small_windows_share_a_call(monkeypatch):
     calls, init = [], Scene.__init__
     monkeypatch.setattr(Scene, "__init__", lambda *a: calls.append(1) or init(*a))
     ds = Dataset.from_container(frames()).window(2).map(RandomCrop(8), random=True).batch(20)
-    assert ds[0].left.rgb.shape == (20, 2, 8, 8, 3) and len(calls) == 1
+    assert ds[0].left.rgb.shape == (20, 2, 8, 8, 3) and len(calls) == 2
+
+
+def test_items_that_grow_share_fewer(monkeypatch):
+    sizes, call = [], ForStacks.__call__
+    monkeypatch.setattr(
+        ForStacks, "__call__", lambda *a, **k: sizes.append(a[1].batch_size) or call(*a, **k)
+    )
+    Dataset.from_container(frames()).window(2).map(Resize(300)).batch(10)[0]
+    assert sizes == [4, 2, 2, 2]
+
+
+def test_the_next_function_sees_the_same_memory_layout_in_any_stack():
+    crops = Dataset.from_container(frames()).map(RandomCrop(19), random=True)
+    strides = crops.map(lambda item: np.array(item.left.rgb.strides))
+    assert strides[0].tolist() == strides.batch(4)[0][0].tolist()
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_a_normalizer_does_not_take_the_rows_for_an_axis_of_the_data(size):
+    normalizer = Normalizer({"reward": {"mean": range(size), "std": [1] * size}})
+    ds = Dataset.from_container(Container(reward=np.ones(8))).map(normalizer).batch(size)
+    with pytest.raises(ValueError, match="its statistics are for last axes"):
+        ds[0]
+
+
+def test_a_result_that_changes_its_form_is_refused():
+    store, normalizer = MemoryStore(Container(count=np.arange(99)), [99]), Normalizer({})
+    with SeqDataLoader(store, 2, transform=normalizer, num_workers=0) as loader:
+        next(batches := iter(loader))
+        normalizer.load_state_dict(Normalizer({"count": {"mean": 0, "std": 7}}).state_dict())
+        with pytest.raises(ValueError, match="use one dtype"):
+            list(batches)
 
 
 def test_a_users_subclass_still_sees_single_windows():
