@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     window: int
     batch: int
     cameras: tuple[str, ...] = ("obs/front", "obs/wrist")
-    has_function: bool = False  # of each window, which takes about a microsecond
+    has_function: bool = False  # a user's, which makes the crop or else doubles the actions
     crop: int = 0  # the side that each window is cut to, at a random place
 
     @property
@@ -48,6 +48,7 @@ LAYOUTS = {
     for each in (
         Layout("robomimic", "hdf5", 300, 100, (84, 84), window=2, batch=64),
         Layout("crop", "hdf5", 300, 100, (84, 84), window=2, batch=64, crop=76),
+        Layout("own-crop", "hdf5", 300, 100, (84, 84), 2, 64, has_function=True, crop=76),
         Layout("gzip", "hdf5", 300, 100, (84, 84), window=2, batch=16),
         Layout("aloha", "hdf5", 50, 20, (480, 640), window=1, batch=8),
         Layout("zarr", "zarr", 100, 100, (96, 96), window=2, batch=64),

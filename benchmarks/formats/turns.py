@@ -38,6 +38,21 @@ def _doubled(window: Mapping[str, Any], rng: object = None) -> Episode:
     return {"action": 2 * window["action"]}
 
 
+def _cut(layout: Layout, window: Any, top: int, left: int) -> Any:
+    for key in layout.cameras:
+        window[key] = window[key][:, top : top + layout.crop, left : left + layout.crop]
+    return window
+
+
+def _transform(layout: Layout) -> Any:
+    if not layout.crop:
+        return _doubled if layout.has_function else None
+    if not layout.has_function:
+        return RandomCrop(layout.crop)
+    places = layout.size[0] - layout.crop + 1
+    return lambda window, rng: _cut(layout, window, rng.integers(places), rng.integers(places))
+
+
 class Windows:
     def __init__(self, root: Path, layout: Layout) -> None:
         self._root, self._layout = root, layout
@@ -58,17 +73,15 @@ class Windows:
     def cut_at(self, index: int, top: int, left: int) -> Episode:
         sequence, start = divmod(index, self._layout.starts)
         window = self._peer.read(sequence, start, start + self._layout.window)
-        if crop := self._layout.crop:
-            for key in self._layout.cameras:
-                window[key] = window[key][:, top : top + crop, left : left + crop]
+        if self._layout.crop:
+            return _cut(self._layout, window, top, left)
         return _doubled(window) if self._layout.has_function else window
 
 
 def ours(root: Path, layout: Layout, workers: int) -> Any:
     options: dict[str, Any] = {"cache_size": 0, "drop_last": True, "device": "cpu"}
-    if layout.crop or layout.has_function:
-        options["transform"] = RandomCrop(layout.crop) if layout.crop else _doubled
-    return SeqDataLoader(root, layout.batch, layout.window, num_workers=workers, **options)
+    options |= {"num_workers": workers, "transform": _transform(layout)}
+    return SeqDataLoader(root, layout.batch, layout.window, **options)
 
 
 def theirs(root: Path, layout: Layout, workers: int) -> Any:
@@ -87,9 +100,10 @@ def check(root: Path, layout: Layout) -> None:
     indices = batch.window_info.sequence * layout.starts + batch.window_info.frame
     places = range(layout.size[0] - layout.crop + 1 if layout.crop else 1)
     for row, index in enumerate(indices.tolist()):
-        cuts = (windows.cut_at(index, top, left) for top in places for left in places)
-        if not any(all(np.array_equal(batch[key][row], cut[key]) for key in cut) for cut in cuts):
-            raise WrongData(f"{layout.name}: the loaders differ in window {index}")
+        cuts = [windows.cut_at(index, top, left) for top in places for left in places]
+        for found in batch[row], windows[index]:  # each draws its own place
+            if not any(all(np.array_equal(found.get(k, ()), cut[k]) for k in cut) for cut in cuts):
+                raise WrongData(f"{layout.name}: the loaders differ in window {index}")
 
 
 def rate(make: Callable[..., Any], root: Path, layout: Layout) -> float:
