@@ -93,6 +93,9 @@ class Memory:
         _FILES.put((self._owner, name), file, 1)
         return result
 
+    def has_open(self, name: Hashable) -> bool:
+        return _FILES.get((self._owner, name)) is not None
+
     def has_room(self, size: int) -> bool:
         """Whether that many bytes can be kept without pushing anything out."""
         return size <= _CHUNKS.room

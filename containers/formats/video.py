@@ -56,6 +56,8 @@ class VideoTrack(PictureTrack):
                 if number - other < decoder.keeps:
                     memory.keep((path, other), decoded, decoder.detach(decoded))
 
+            if decoder.path != path:
+                decoder.turn_to(path, self.timeline(path))
             number = self.number(sequence, frame, decoder.timeline)
             if (found := memory.kept((path, number))) is None:
                 if decoder.has_long_groups and (start := decoder.restart_for(number)) is not None:
@@ -71,7 +73,9 @@ class VideoTrack(PictureTrack):
                 else pixels
             )
 
-        return memory.using(path, lambda: Decoder(path, self._stream, self.timeline(path)), use)
+        # An open decoder has its timeline, which may be too large to be noted as well.
+        name = path if memory.has_open(path) else self.timeline(path).family or path
+        return memory.using(name, lambda: Decoder(path, self._stream, self.timeline(path)), use)
 
     def stored_size(self, sequence: int, frame: int) -> int:
         path = self.file(sequence, frame)

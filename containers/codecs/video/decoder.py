@@ -20,14 +20,10 @@ class Decoder:
     """After an error it must not be used again."""
 
     def __init__(self, path: str, stream: int, timeline: Timeline) -> None:
-        self.path, self.timeline, self._stream_number = path, timeline, stream
-        self._starts = timeline.starts
-        self.has_long_groups = len(timeline.stamps) > 8 * len(self._starts)
-        self.keeps: float = 0  # the caller's note of how many passed frames it wants
+        self._begin(path, timeline)
+        self._stream_number = stream
         self._skipping: h264.Skipping | None = None
         self._close: Callable[[], Any] = lambda: None
-        self._frames: Iterator[Any] | None = None
-        self._next = 0
         with as_data_errors(path) as self._av:
             if timeline.packets:
                 self._bare = PacketDecoder(self._av, path, timeline.packets, timeline.stamps)
@@ -37,6 +33,19 @@ class Decoder:
                     self._skipping = h264.Skipping.of(self._stream.codec_context, timeline.delay)
             self._converter = self._av.video.reformatter.VideoReformatter()
         self._is_old_pyav = major_version(self._av) < 17
+
+    def _begin(self, path: str, timeline: Timeline) -> None:
+        self.path, self.timeline = path, timeline
+        self._starts, self.has_long_groups = timeline.starts, timeline.has_long_groups
+        self.keeps: float = 0  # the caller's note of how many passed frames it wants
+        self._frames: Iterator[Any] | None = None
+        self._next = 0
+
+    def turn_to(self, path: str, timeline: Timeline) -> None:
+        """Go on with another file of the same `Timeline.family`."""
+        assert timeline.packets
+        self._begin(path, timeline)
+        self._bare.turn_to(path, timeline.packets, timeline.stamps)
 
     def _open(self) -> None:
         self._close()

@@ -29,12 +29,16 @@ class Packets(NamedTuple):
 
 class PacketDecoder:
     def __init__(self, av: Any, path: str, packets: Packets, stamps: np.ndarray) -> None:
-        self._av, self._path, self._packets, self._stamps = av, path, packets, stamps
-        self._codec = codec = av.CodecContext.create(packets.codec, "r")
-        codec.extradata, codec.thread_count = packets.extradata.tobytes() or None, 1
-        codec.options = {"err_detect": "explode"}
+        self._av, self._codec = av, av.CodecContext.create(packets.codec, "r")
+        self._codec.extradata, self._codec.thread_count = packets.extradata.tobytes() or None, 1
+        self._codec.options = {"err_detect": "explode"}
+        self._codec.open()
+        self.turn_to(path, packets, stamps)
+
+    def turn_to(self, path: str, packets: Packets, stamps: np.ndarray) -> None:
+        self._path, self._packets, self._stamps = path, packets, stamps
         for name, value in zip(_COLOURS, packets.colours.tolist(), strict=True):
-            setattr(codec, name, value)
+            setattr(self._codec, name, value)
 
     def frames(self, key_frames: np.ndarray) -> Iterator[Any]:
         """From the first of these, by their numbers, to the end."""

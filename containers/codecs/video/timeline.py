@@ -15,6 +15,7 @@ from containers.remembered import remembered
 from containers.stamps import Stamp
 
 _VERSION = 7
+_MOST_SHARED = 1 << 20  # bytes of a timeline; a larger one is best kept by a decoder of its own
 _TRIED = 250  # frames, within which most encoders that use B-frames have used one
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
 
@@ -44,6 +45,22 @@ class Timeline:
     def starts(self) -> np.ndarray:
         """The first frame of each group of pictures."""
         return self.stamps.searchsorted(self.keys if self.keys.size else [0])
+
+    @property
+    def has_long_groups(self) -> bool:
+        return len(self.stamps) > 8 * len(self.starts)
+
+    @cached_property
+    def family(self) -> tuple[bytes, bytes] | None:
+        """Equal for files that one decoder serves in turn, since each read begins anew anyway.
+
+        Only dav1d forgets all when it is flushed; other decoders keep a file's parameter sets.
+        """
+        if not self.packets or self.packets.codec != "libdav1d" or self.has_long_groups:
+            return None
+        if self.nbytes > _MOST_SHARED:
+            return None
+        return self.packets.extradata.tobytes(), self.packets.colours.tobytes()
 
     @cached_property
     def seconds(self) -> np.ndarray:

@@ -17,6 +17,7 @@ from containers.codecs.video import opening, timeline
 from containers.codecs.video.decoder import Decoder
 from containers.codecs.video.keeping import Keeping
 from containers.errors import DataError
+from containers.formats import recent
 from containers.formats.recent import Memory
 from dataloader import SeqDataLoader
 from tests.containers.formats.videos import (
@@ -36,6 +37,7 @@ OPEN_HEVC = {
     "options": {"x265-params": f"{OPEN.replace('12', '10')}:log-level=none:pools=none"},
 }
 MPEG = {"options": {"g": "12", "bf": "2"}}
+AV1 = {"codec": "libsvtav1", "options": {"g": "2", "preset": "12"}}
 UNEVEN = np.cumsum([1, 1, 5, 2, 30] * 8).tolist()
 IN_ORDER = {
     "pairs.mp4": {"options": {"g": "2"}},
@@ -44,7 +46,7 @@ IN_ORDER = {
         "codec": "libx265",
         "options": {"x265-params": "keyint=2:bframes=0:log-level=none:pools=none"},
     },
-    "pairs-av1.mp4": {"codec": "libsvtav1", "options": {"g": "2", "preset": "12"}},
+    "pairs-av1.mp4": AV1,
 }
 KINDS = {
     **IN_ORDER,
@@ -477,6 +479,52 @@ def test_colours_that_only_the_container_states_count_without_it_too(tmp_path):
     tagged = assert_equals_pyav(tmp_path / "tagged.mp4")
     assert timeline.load(str(tmp_path / "tagged.mp4"), 0).packets
     assert not np.array_equal(whole(tagged), whole(open_store(plain)))
+
+
+@pytest.fixture
+def decoders(monkeypatch):
+    made, make = [], Decoder.__init__
+    monkeypatch.setattr(
+        Decoder, "__init__", lambda *given: (made.append(given[1]), make(*given))[1]
+    )
+    return made
+
+
+@needs_side_data
+def test_one_decoder_serves_av1_files_that_are_alike(tmp_path, decoders):
+    noise = np.random.default_rng(0).integers(0, 256, (12, 64, 80, 3), np.uint8)
+    unlike = [{"colorspace": 1}, {"color_range": 2}, {"pixels": "yuv420p10le"}]
+    paths = [
+        write_video(tmp_path / f"{n}.mp4", np.roll(noise, n, 1)[n:], **AV1, **settings)
+        for n, settings in enumerate([{}, {}, {}, {}, *unlike])
+    ]
+    expected, store = [each for path in paths for each in decoded(path)], open_store(tmp_path)
+    decoders.clear()
+    starts = np.cumsum(store.lengths[:-1])  # the next frame by its number, but of another file
+    for frame in [0, starts[0] + 1, *np.random.default_rng(0).permutation(len(expected))]:
+        assert np.array_equal(store.read([frame]).video[0], expected[frame]), frame
+    assert len(decoders) == 1 + len(unlike)
+
+
+@needs_side_data
+def test_a_shared_decoder_blames_the_right_file_and_spares_the_others(tmp_path):
+    paths = [write_video(tmp_path / f"{n}.mp4", range(n, n + 4), **AV1) for n in (0, 4, 8)]
+    store = open_store(tmp_path)
+    assert numbers(whole(store)) == list(range(12))
+    paths[1].write_bytes(paths[0].read_bytes())
+    with pytest.raises(DataError, match=r"4\.mp4: frame 0 has changed"):
+        store.read([5])
+    assert numbers(store.read([9, 1]).video) == [9, 1]
+
+
+def test_an_open_video_needs_no_room_for_its_timeline(tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "_MOST_SHARED", 0)
+    monkeypatch.setattr(recent._NOTES, "limit", 0)
+    for number in range(8):
+        write_video(tmp_path / f"{number}.mp4", [number] * 2, **AV1)
+    whole(store := open_store(tmp_path))
+    monkeypatch.setattr(timeline, "load", None)
+    assert numbers(whole(store)) == np.arange(8).repeat(2).tolist()
 
 
 def test_a_saved_timeline_is_used_until_the_file_changes(tmp_path, monkeypatch):
