@@ -11,7 +11,7 @@ from containers.keys import INFO
 from dataloader.graph.hashing import mix
 from dataloader.graph.node import Node, Request
 from dataloader.graph.reader import Reader
-from dataloader.graph.seeding import seed_globals
+from dataloader.graph.seeding import generators, seed_globals
 from dataloader.graph.selection import Shard
 from dataloader.graph.trees import copy_arrays
 
@@ -41,17 +41,19 @@ class Map(Node):
 
     def each(self, request: Request, reader: Reader) -> Iterator[Any]:
         keys, stage = self._keys(request), self.label()
+        rngs = generators(keys)
         for at, item in enumerate(reader.each(self.child, request)):
-            yield reader.call(self, request[at : at + 1], self._seeded, item, keys[at], stage=stage)
+            arguments = item, keys[at], *([next(rngs)] if self.random else [])
+            yield reader.call(self, request[at : at + 1], self._seeded, *arguments, stage=stage)
 
     def _keys(self, request: Request) -> Any:
         """What each item's draws follow from."""
         positions = request.positions * self.world_size + self.rank
         return mix(self.seed, request.epochs, positions, self.number).tolist()
 
-    def _seeded(self, item: Any, key: int) -> Any:
+    def _seeded(self, item: Any, key: int, *rng: Any) -> Any:
         seed_globals(key)
-        return self._apply(self.fn, item, *[np.random.default_rng(key)] if self.random else [])
+        return self._apply(self.fn, item, *rng)
 
     def _apply(self, fn: Callable[..., Any], item: Any, *rng: Any) -> Any:
         info = item._items.pop(INFO, None) if isinstance(item, Container) else None

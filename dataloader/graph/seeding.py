@@ -1,4 +1,4 @@
-"""The global generators that users' functions may draw from."""
+"""The generators that users' functions may draw from."""
 
 import random
 import sys
@@ -6,6 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+
+_TOGETHER = 64
+
+
+def generators(keys: list[int]) -> Iterator["np.random.Generator"]:
+    """Made in runs: one that is made between two items finds the processor's caches cold."""
+    for start in range(0, len(keys), _TOGETHER):
+        yield from [np.random.default_rng(key) for key in keys[start : start + _TOGETHER]]
 
 
 def seed_globals(key: int) -> None:

@@ -10,6 +10,7 @@ from containers.schema import TEXT, Arrays, Field, byte_size, is_numeric
 from dataloader.graph.mapping import Map
 from dataloader.graph.node import Request
 from dataloader.graph.reader import Reader
+from dataloader.graph.seeding import generators
 from dataloader.graph.trees import rows_of
 
 _STACK_BYTES = 4 << 20  # few enough to stay in the processor's cache from step to step
@@ -64,7 +65,7 @@ class StackedMap(Map):
                 size = min(self._size, _STACK_BYTES // max(made, 1) + 1)
 
     def _result(self, request: Request, table: Arrays, keys: list[int], reader: Reader) -> Arrays:
-        rngs = map(np.random.default_rng, keys) if self.random else None
+        rngs = generators(keys) if self.random else None
         arguments = self._for_stacks, Container._from_leaves(table), rngs
         try:
             items: Container = reader.call(
