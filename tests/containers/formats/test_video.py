@@ -16,6 +16,7 @@ from containers import open_store, remembered
 from containers.codecs.video import opening, timeline
 from containers.codecs.video.decoder import Decoder
 from containers.codecs.video.keeping import Keeping
+from containers.codecs.video.packets import Listing
 from containers.errors import DataError
 from containers.formats import recent
 from containers.formats.recent import Memory
@@ -465,7 +466,7 @@ def test_frames_that_lie_in_order_are_read_without_their_container(name, tmp_pat
 
 
 @needs_side_data
-def test_colours_that_only_the_container_states_count_without_it_too(tmp_path):
+def test_colours_that_only_the_container_states_count_without_it_too(tmp_path, monkeypatch):
     noise = np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8)
     tags = {"colorspace": 1, "color_range": 1, "color_primaries": 1, "color_trc": 1}
     plain = write_video(tmp_path / "plain.mp4", noise, options={"g": "2"})
@@ -476,9 +477,13 @@ def test_colours_that_only_the_container_states_count_without_it_too(tmp_path):
         for packet in (each for each in old.demux() if each.size):
             packet.stream = stream
             new.mux(packet)
-    tagged = assert_equals_pyav(tmp_path / "tagged.mp4")
-    assert timeline.load(str(tmp_path / "tagged.mp4"), 0).packets
-    assert not np.array_equal(whole(tagged), whole(open_store(plain)))
+    tagged = whole(open_store(path := tmp_path / "tagged.mp4"))
+    assert timeline.load(str(path), 0).packets
+    assert not np.array_equal(tagged, whole(open_store(plain)))
+    if opening.major_version(av) >= 17:  # older ones take all for BT.601 unless told
+        assert_equals_pyav(path)
+    monkeypatch.setattr(Listing, "tried", lambda *_: None)
+    assert np.array_equal(tagged, whole(open_store(path)))
 
 
 @pytest.fixture
@@ -498,7 +503,8 @@ def test_one_decoder_serves_av1_files_that_are_alike(tmp_path, decoders):
         write_video(tmp_path / f"{n}.mp4", np.roll(noise, n, 1)[n:], **AV1, **settings)
         for n, settings in enumerate([{}, {}, {}, {}, *unlike])
     ]
-    expected, store = [each for path in paths for each in decoded(path)], open_store(tmp_path)
+    expected = np.concatenate([whole(open_store(path)) for path in paths])
+    store = open_store(tmp_path)
     decoders.clear()
     starts = np.cumsum(store.lengths[:-1])  # the next frame by its number, but of another file
     for frame in [0, starts[0] + 1, *np.random.default_rng(0).permutation(len(expected))]:
