@@ -29,6 +29,11 @@ class Layout(NamedTuple):
         """The windows of a sequence."""
         return self.frames - self.window + 1
 
+    @property
+    def places(self) -> int:
+        """Where a crop can begin, along each side."""
+        return self.size[0] - self.crop + 1 if self.crop else 1
+
     def tiny(self) -> "Layout":
         return self._replace(sequences=2, frames=self.window + 2, batch=2)
 

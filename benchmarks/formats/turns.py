@@ -49,7 +49,7 @@ def _transform(layout: Layout) -> Any:
         return _doubled if layout.has_function else None
     if not layout.has_function:
         return RandomCrop(layout.crop)
-    places = layout.size[0] - layout.crop + 1
+    places = layout.places
     return lambda window, rng: _cut(layout, window, rng.integers(places), rng.integers(places))
 
 
@@ -66,8 +66,8 @@ class Windows:
         return _module(self._layout).Peer(self._root, self._layout)
 
     def __getitem__(self, index: int) -> Episode:
-        crop, height = self._layout.crop, self._layout.size[0]
-        top, left = (random.randint(0, height - crop) for _ in range(2)) if crop else (0, 0)
+        crop, places = self._layout.crop, self._layout.places
+        top, left = (random.randrange(places) for _ in range(2)) if crop else (0, 0)
         return self.cut_at(index, top, left)
 
     def cut_at(self, index: int, top: int, left: int) -> Episode:
@@ -98,7 +98,7 @@ def theirs(root: Path, layout: Layout, workers: int) -> Any:
 def check(root: Path, layout: Layout) -> None:
     windows, batch = Windows(root, layout), next(iter(ours(root, layout, 0))).to(None)
     indices = batch.window_info.sequence * layout.starts + batch.window_info.frame
-    places = range(layout.size[0] - layout.crop + 1 if layout.crop else 1)
+    places = range(layout.places)
     for row, index in enumerate(indices.tolist()):
         cuts = [windows.cut_at(index, top, left) for top in places for left in places]
         for found in batch[row], windows[index]:  # each draws its own place

@@ -32,7 +32,7 @@ class PacketDecoder:
         self._av, self._codec = av, av.CodecContext.create(packets.codec, "r")
         self._codec.extradata, self._codec.thread_count = packets.extradata.tobytes() or None, 1
         self._codec.options = {"err_detect": "explode"}
-        self._codec.open()
+        self._codec.open()  # which sets colours too, so now: the first file must fare like the rest
         self.turn_to(path, packets, stamps)
 
     def turn_to(self, path: str, packets: Packets, stamps: np.ndarray) -> None:

@@ -95,7 +95,11 @@ def skipping(monkeypatch):
 
 @pytest.fixture
 def work(monkeypatch):
-    counts, go_to, decode = Counter(), Decoder._go_to, Decoder.decode
+    counts, make, go_to, decode = Counter(), Decoder.__init__, Decoder._go_to, Decoder.decode
+
+    def making(self, *arguments):
+        counts["decoders"] += 1
+        make(self, *arguments)
 
     def seeking(self, *arguments):
         counts["seeks"] += 1
@@ -104,6 +108,7 @@ def work(monkeypatch):
     def decoding(self, number, passed):
         return decode(self, number, lambda *shown: (counts.update(["frames"]), passed(*shown)))
 
+    monkeypatch.setattr(Decoder, "__init__", making)
     monkeypatch.setattr(Decoder, "_go_to", seeking)
     monkeypatch.setattr(Decoder, "decode", decoding)
     return counts
@@ -275,13 +280,13 @@ def test_colours_follow_the_stated_matrix_and_range(tmp_path, codec, is_full, ma
 def test_consecutive_frames_are_decoded_once_without_seeking(name, tmp_path, work, forgetful):
     store = open_store(write_video(tmp_path / name, **KINDS[name]))
     assert [numbers(store.read([n]).video[0]) for n in range(40)] == list(range(40))
-    assert work == {"seeks": 1, "frames": 40}
+    assert work == {"decoders": 1, "seeks": 1, "frames": 40}
 
 
 def test_a_group_of_pictures_is_not_decoded_again_for_each_frame(tmp_path, work):
     store = open_store(write_video(tmp_path / "a.mp4", 48))
     assert [numbers(store.read([n]).video[0]) for n in range(48)[::-1]] == list(range(48))[::-1]
-    assert work == {"seeks": 4, "frames": 48}
+    assert work == {"decoders": 1, "seeks": 4, "frames": 48}
 
 
 @pytest.mark.parametrize("goes_back", [False, True])
@@ -486,17 +491,8 @@ def test_colours_that_only_the_container_states_count_without_it_too(tmp_path, m
     assert np.array_equal(tagged, whole(open_store(path)))
 
 
-@pytest.fixture
-def decoders(monkeypatch):
-    made, make = [], Decoder.__init__
-    monkeypatch.setattr(
-        Decoder, "__init__", lambda *given: (made.append(given[1]), make(*given))[1]
-    )
-    return made
-
-
 @needs_side_data
-def test_one_decoder_serves_av1_files_that_are_alike(tmp_path, decoders):
+def test_one_decoder_serves_av1_files_that_are_alike(tmp_path, work):
     noise = np.random.default_rng(0).integers(0, 256, (12, 64, 80, 3), np.uint8)
     unlike = [{"colorspace": 1}, {"color_range": 2}, {"pixels": "yuv420p10le"}]
     paths = [
@@ -505,11 +501,11 @@ def test_one_decoder_serves_av1_files_that_are_alike(tmp_path, decoders):
     ]
     expected = np.concatenate([whole(open_store(path)) for path in paths])
     store = open_store(tmp_path)
-    decoders.clear()
+    work.clear()
     starts = np.cumsum(store.lengths[:-1])  # the next frame by its number, but of another file
     for frame in [0, starts[0] + 1, *np.random.default_rng(0).permutation(len(expected))]:
         assert np.array_equal(store.read([frame]).video[0], expected[frame]), frame
-    assert len(decoders) == 1 + len(unlike)
+    assert work["decoders"] == 1 + len(unlike)
 
 
 @needs_side_data
