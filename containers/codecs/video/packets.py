@@ -16,12 +16,14 @@ from imagecodecs import deflate_crc32 as crc32
 
 _CODECS = "av1", "h264", "hevc"
 _COLOURS = "colorspace", "color_range", "color_primaries", "color_trc"
+_AV1_HEADER = 0x0A  # the first byte of a sequence header, whose size follows
 
 
 class Packets(NamedTuple):
     codec: str
     extradata: np.ndarray
     colours: np.ndarray  # which the container may state in place of the stream
+    header: np.ndarray  # AV1's sequence header, if all key frames have the same; else empty
     starts: np.ndarray
     sizes: np.ndarray
     checksums: np.ndarray
@@ -68,6 +70,7 @@ class Listing:
         self._is_usable, self._latest = codec.codec.canonical_name in _CODECS, -math.inf
         colours = np.array([getattr(codec, name) for name in _COLOURS], np.int64)
         self._settings = codec.name, np.frombuffer(codec.extradata or b"", np.uint8), colours
+        self._headers = set[bytes]()
 
     def add(self, packet: Any) -> None:
         if not self._is_usable:
@@ -81,18 +84,25 @@ class Listing:
             self._file.seek(packet.pos)
             self._is_usable = self._file.read(packet.size) == (data := bytes(packet))
             self._places.append((packet.pos, packet.size, crc32(data)))
+            if packet.is_keyframe:
+                self._headers.add(_av1_header(data))
 
     def tried(self, av: Any, path: str, stamps: np.ndarray, first: Any) -> Packets | None:
         """If they give the same first frame as the container did."""
         if not self._is_usable:
             return None
         starts, *small = np.array(self._places, np.int64).T
-        packets = Packets(*self._settings, starts, *np.array(small, np.uint32))
+        header = np.frombuffer(min(self._headers) if len(self._headers) == 1 else b"", np.uint8)
+        packets = Packets(*self._settings, header, starts, *np.array(small, np.uint32))
         with suppress(av.FFmpegError, ValueError):
             frames = PacketDecoder(av, path, packets, stamps[:1]).frames(np.array([0]))
             if list(map(_looks, frames)) == [_looks(first)]:
                 return packets
         return None
+
+
+def _av1_header(data: bytes) -> bytes:
+    return data[: 2 + data[1]] if len(data) > 1 and data[0] == _AV1_HEADER else b""
 
 
 def _looks(frame: Any) -> tuple[Any, ...]:

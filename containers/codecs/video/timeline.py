@@ -14,7 +14,7 @@ from containers.codecs.video.packets import Listing, Packets
 from containers.remembered import remembered
 from containers.stamps import Stamp
 
-_VERSION = 7
+_VERSION = 8
 _MOST_SHARED = 1 << 20  # bytes of a timeline; a larger one is best kept by a decoder of its own
 _TRIED = 250  # frames, within which most encoders that use B-frames have used one
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
@@ -51,16 +51,17 @@ class Timeline:
         return len(self.stamps) > 8 * len(self.starts)
 
     @cached_property
-    def family(self) -> tuple[bytes, bytes] | None:
+    def family(self) -> tuple[bytes, ...] | None:
         """Equal for files that one decoder serves in turn, since each read begins anew anyway.
 
         Only dav1d forgets all when it is flushed; other decoders keep a file's parameter sets.
+        Even then FFmpeg keeps what one header states and the next does not, so those must agree.
         """
-        if not self.packets or self.packets.codec != "libdav1d" or self.has_long_groups:
+        if not (packets := self.packets) or packets.codec != "libdav1d" or not packets.header.size:
             return None
-        if self.nbytes > _MOST_SHARED:
+        if self.has_long_groups or self.nbytes > _MOST_SHARED:
             return None
-        return self.packets.extradata.tobytes(), self.packets.colours.tobytes()
+        return packets.extradata.tobytes(), packets.colours.tobytes(), packets.header.tobytes()
 
     @cached_property
     def seconds(self) -> np.ndarray:

@@ -24,6 +24,7 @@ from dataloader import SeqDataLoader
 from tests.containers.formats.videos import (
     copy_video,
     decoded,
+    join_videos,
     numbers,
     packets,
     picture,
@@ -506,6 +507,16 @@ def test_one_decoder_serves_av1_files_that_are_alike(tmp_path, work):
     for frame in [0, starts[0] + 1, *np.random.default_rng(0).permutation(len(expected))]:
         assert np.array_equal(store.read([frame]).video[0], expected[frame]), frame
     assert work["decoders"] == 1 + len(unlike)
+
+
+def test_a_joined_av1_file_leaves_no_setting_behind_for_the_others(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (4, 64, 80, 3), np.uint8)
+    plain = write_video(tmp_path / "data/0.mp4", noise, **AV1, pixels="yuv420p10le")
+    options = AV1["options"] | {"svtav1-params": "chroma-sample-position=left"}
+    left = write_video(tmp_path / "left.mp4", noise, AV1["codec"], options, pixels="yuv420p10le")
+    join_videos([plain, left], tmp_path / "data/1.mp4")
+    (store := open_store(tmp_path / "data")).read([10])
+    assert np.array_equal(store.read(range(4)).video, list(decoded(plain)))
 
 
 @needs_side_data

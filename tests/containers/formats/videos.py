@@ -73,6 +73,21 @@ def copy_video(source, path, part):
     return path
 
 
+def join_videos(sources, path):
+    """Their packets end to end, under the first one's header."""
+    with av.open(str(path), "w") as new:
+        stream, start = None, 0
+        for source in sources:
+            with av.open(str(source)) as old:
+                stream = stream or new.add_stream_from_template(old.streams.video[0], opaque=True)
+                for packet in [packet for packet in old.demux(video=0) if packet.size]:
+                    packet.pts, packet.dts = packet.pts + start, packet.dts + start
+                    end, packet.stream = packet.pts + packet.duration, stream
+                    new.mux(packet)
+            start = end
+    return path
+
+
 def _frame(value):
     value = picture(value) if isinstance(value, int) else value
     if isinstance(value, np.ndarray):
