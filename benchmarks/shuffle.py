@@ -19,8 +19,8 @@ from dataloader.runtime.cache.planner import _BOOKKEEPING_PER_ROW
 from dataloader.transforms import Normalizer
 
 OFFSETS: dict[str, Any] = {"keypoint": [-1, 0], "state": [-1, 0], "action": range(8)}
-POOLS = (512, 2560, 8192)  # 2,560 is about a tenth of the data
-BATCH, WIDTH, EPOCHS = 256, 128, 10
+POOLS = (512, 2560, 3072, 8192)  # 2,560 is about a tenth of the data
+WIDTH, EPOCHS = 128, 10
 SIDE_BY_SIDE = 4
 
 
@@ -49,9 +49,27 @@ def load(store: Any, sequences: Any, normalizer: Normalizer) -> Windows:
     return Windows(inputs.float(), batch.action.flatten(1).float(), is_real.flatten(1).float())
 
 
-def order(size: int, pool: int | None, seed: int, epoch: int) -> np.ndarray:
-    node = Dataset.from_indexable(range(size)).shuffle(seed, buffer_size=pool)._node
-    return node.redirect(Request.of(np.arange(size), epoch)).positions
+class Order(NamedTuple):
+    pool: int | None = None
+    whole_runs: bool = False
+
+    def of(self, size: int, seed: int, epoch: int) -> np.ndarray:
+        """As if the windows had 8 pictures each, which is what the pool would have to hold."""
+        windows = Dataset.from_indexable(range(size)).window(8, pad="edge")
+        node = windows.shuffle(seed, buffer_size=self.pool, whole_runs=self.whole_runs)._node
+        return node.redirect(Request.of(np.arange(size), epoch)).positions
+
+
+class Training(NamedTuple):
+    batch_size: int
+    rate: float
+    sgd: bool
+    epochs: int
+
+    def optimizer(self, models: torch.nn.Module) -> torch.optim.Optimizer:
+        if self.sgd:
+            return torch.optim.SGD(models.parameters(), self.rate, momentum=0.9)
+        return torch.optim.Adam(models.parameters(), self.rate, fused=True)
 
 
 class Models(torch.nn.Module):
@@ -78,15 +96,15 @@ class Models(torch.nn.Module):
 
 
 def validation_losses(
-    train: Windows, held_out: Windows, pool: int | None, seeds: range, epochs: int, rate: float
+    train: Windows, held_out: Windows, order: Order, seeds: range, training: Training
 ) -> np.ndarray:
-    size = len(train.inputs)
+    size, batch, epochs = len(train.inputs), training.batch_size, training.epochs
     models = Models(seeds, train.inputs.shape[1], train.targets.shape[1])
-    optimizer = torch.optim.Adam(models.parameters(), rate, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * (size // BATCH))
+    optimizer = training.optimizer(models)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * (size // batch))
     for epoch in range(epochs):
-        orders = torch.from_numpy(np.stack([order(size, pool, seed, epoch) for seed in seeds]))
-        for rows in orders[:, : size - size % BATCH].split(BATCH, 1):
+        orders = torch.from_numpy(np.stack([order.of(size, seed, epoch) for seed in seeds]))
+        for rows in orders[:, : size - size % batch].split(batch, 1):
             optimizer.zero_grad()
             models(train, rows).sum().backward()
             optimizer.step()
@@ -106,13 +124,15 @@ class Blank:
         return out
 
 
-def decodes(lengths: np.ndarray, pool: int | None, cached_frames: int) -> float:
+def decodes(lengths: np.ndarray, order: Order, cached_frames: int) -> float:
     """Per window of 8, in a first epoch: a later one would find part of so little data cached."""
     store: Any = Blank(lengths)
     cache_size = cached_frames * (16 * 16 + _BOOKKEEPING_PER_ROW)
-    with SeqDataLoader(
-        store, 32, 8, shuffle_buffer_size=pool, cache_size=cache_size, num_workers=0
-    ) as loader:
+    pool: dict[str, Any] = {
+        "shuffle_buffer_size": order.pool,
+        "shuffle_whole_runs": order.whole_runs,
+    }
+    with SeqDataLoader(store, 32, 8, **pool, cache_size=cache_size, num_workers=0) as loader:
         windows = sum(batch.batch_size for batch in loader)
         return loader.stats()["frames_decoded"] / windows
 
@@ -127,12 +147,16 @@ def decodes(lengths: np.ndarray, pool: int | None, cached_frames: int) -> float:
     show_default=True,
     help="The learning rate, before its cosine decay.",
 )
+@click.option("--batch-size", type=click.IntRange(1), default=256, show_default=True)
+@click.option("--sgd", is_flag=True, help="SGD with momentum in place of Adam.")
+@click.option("--pool", "pools", type=click.IntRange(1), multiple=True, default=POOLS)
 @click.option("--smoke", is_flag=True, help="One pool, epoch and pair of seeds, to see it work.")
-def main(path: Path, seeds: int, rate: float, smoke: bool) -> None:
+def main(path: Path, seeds: int, pools: tuple[int, ...], smoke: bool, **settings: Any) -> None:
     """Train on the PushT zarr at PATH under the uniform shuffle and several pools."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # Adam's moments for dead units would slow every step
-    pools, epochs, seeds = (POOLS[:1], 1, 2) if smoke else (POOLS, EPOCHS, seeds)
+    pools, epochs, seeds = (pools[:1], 1, 2) if smoke else (pools, EPOCHS, seeds)
+    how = Training(**settings, epochs=epochs)
     store = open_store(path)
     training, validation = split_sequences(store, validation=0.1, seed=0)
     normalizer = Normalizer(compute_statistics(store, list(OFFSETS), sequences=training))
@@ -140,22 +164,20 @@ def main(path: Path, seeds: int, rate: float, smoke: bool) -> None:
     size, lengths = len(train.inputs), np.asarray(store.lengths)[training]
     groups = [range(seeds)[first : first + SIDE_BY_SIDE] for first in range(0, seeds, SIDE_BY_SIDE)]
 
-    def losses(pool: int | None) -> np.ndarray:
-        return np.concatenate(
-            [validation_losses(train, held_out, pool, group, epochs, rate) for group in groups]
-        )
+    def losses(order: Order) -> np.ndarray:
+        return np.concatenate([validation_losses(train, held_out, order, g, how) for g in groups])
 
-    uniform = losses(None)
+    uniform = losses(Order())
     click.echo(f"uniform: loss {uniform.mean():.4f}, from {size:,} windows and {seeds} seeds")
-    for pool in pools:
-        pooled, cached = losses(pool), int(1.3 * pool)
+    for pool, whole_runs in itertools.product(pools, [False, True]):
+        pooled, cached = losses(order := Order(pool, whole_runs)), int(1.3 * pool)
         ratio = pooled.mean() / uniform.mean()
         error = (pooled - ratio * uniform).std(ddof=1) / uniform.mean() / seeds**0.5
         click.echo(
-            f"pool {pool:,}: {pool / size:.0%} of the windows; loss {pooled.mean():.4f}, "
-            f"{ratio - 1:+.1%} (standard error {error:.1%}); {decodes(lengths, pool, cached):.2f} "
-            f"decodes per window with {cached:,} frames cached "
-            f"(uniform {decodes(lengths, None, cached):.2f})"
+            f"pool {pool:,}{' of whole runs' * whole_runs}: {pool / size:.0%} of the windows; "
+            f"loss {pooled.mean():.4f}, {ratio - 1:+.1%} (standard error {error:.1%}); "
+            f"{decodes(lengths, order, cached):.2f} decodes per window with {cached:,} frames "
+            f"cached (uniform {decodes(lengths, Order(), cached):.2f})"
         )
 
 

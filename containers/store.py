@@ -83,6 +83,10 @@ class FormatStore(Store):
     def decodes(self, keys: Collection[str]) -> int:
         """How many files are decoded to read `keys` of one frame."""
 
+    def decodes_in_groups(self, keys: Collection[str]) -> bool:
+        """Whether a frame of `keys` costs as much as many neighbours. It may judge by a sample."""
+        return False
+
     @property
     def partial(self) -> Mapping[str, Field]:
         return getattr(self.schema, "partial", {})

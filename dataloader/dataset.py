@@ -24,7 +24,7 @@ from dataloader.graph.reader import evaluate
 from dataloader.graph.sampling import Sampling
 from dataloader.graph.scanned import Filter, Unbatch, scan
 from dataloader.graph.selection import Concat, Repeat, Shard, Slice, Take
-from dataloader.graph.shuffle import PooledShuffle, Shuffle
+from dataloader.graph.shuffle import Shuffle, pooled
 from dataloader.graph.sources import IndexableSource, StoreSource
 from dataloader.graph.stacked import stacked
 from dataloader.graph.window import OnePerSequence, Window
@@ -196,13 +196,21 @@ class Dataset:
             raise ValueError("one_per_sequence must come right after window")
         return Dataset(OnePerSequence(self._node, arguments.integer("seed", seed)))
 
-    def shuffle(self, seed: int = 0, *, buffer_size: int | None = None) -> Dataset:
-        """A new order each epoch: uniform, or from a pool of about `buffer_size` items."""
+    def shuffle(
+        self, seed: int = 0, *, buffer_size: int | None = None, whole_runs: bool | None = None
+    ) -> Dataset:
+        """A new order each epoch: uniform, or from a pool of about `buffer_size` items.
+
+        `whole_runs` makes the pool less varied, but quick on frames that are decoded in groups.
+        """
         seed = arguments.integer("seed", seed)
+        if whole_runs is not None:
+            whole_runs = arguments.flag("whole_runs", whole_runs)
         if buffer_size is not None:
             pool = arguments.integer("buffer_size", buffer_size, minimum=1)
-            if (pooled := PooledShuffle(self._node, seed, pool)).is_smaller_than_data:
-                return Dataset(pooled)
+            return Dataset(pooled(self._node, seed, pool, whole_runs))
+        if whole_runs:
+            raise ValueError("whole_runs needs a buffer_size")
         return Dataset(Shuffle(self._node, seed))
 
     def shard(self, rank: int | None = None, world_size: int | None = None) -> Dataset:

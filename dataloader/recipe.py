@@ -37,6 +37,7 @@ class Recipe:
     one_per_sequence: bool
     shuffle: bool
     pool: int | None
+    whole_runs: bool | None
     seed: int
     raises_early: bool
 
@@ -104,7 +105,9 @@ class Recipe:
         return windows.one_per_sequence(seed) if self.one_per_sequence else windows
 
     def _ordered(self, windows: Dataset, pool: int | None, seed: int) -> Dataset:
-        return windows.shuffle(seed, buffer_size=pool) if self.shuffle else windows
+        if not self.shuffle:
+            return windows
+        return windows.shuffle(seed, buffer_size=pool, whole_runs=self.whole_runs)
 
 
 def _resizes_for(resizes: list[Resize], sources: list[StoreSource]) -> list[list[Resize]]:

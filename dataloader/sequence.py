@@ -61,6 +61,7 @@ class SeqDataLoader(Loader):
         shuffle: bool = True,
         seed: int = 0,
         shuffle_buffer_size: int | None = None,
+        shuffle_whole_runs: bool | None = None,
         drop_last: bool = False,
         transform: Transforms | None = None,
         device_transform: Transforms | None = None,
@@ -89,6 +90,10 @@ class SeqDataLoader(Loader):
             arguments.integer("shuffle_buffer_size", shuffle_buffer_size, minimum=1)
             if not shuffle:
                 raise ValueError("shuffle_buffer_size needs shuffle=True")
+        if shuffle_whole_runs is not None:
+            shuffle_whole_runs = arguments.flag("shuffle_whole_runs", shuffle_whole_runs)
+        if shuffle_whole_runs and shuffle_buffer_size is None:
+            raise ValueError("shuffle_whole_runs needs a shuffle_buffer_size")
         skips_damage = arguments.choice("on_error", on_error, "raise", "skip") == "skip"
         resizes, transform = _split_off_resizes(transform)
         on_device = _device_budget(device_cache_size, device, cache_size, transform)
@@ -115,6 +120,7 @@ class SeqDataLoader(Loader):
             one_per_sequence=arguments.flag("one_per_sequence", one_per_sequence),
             shuffle=arguments.flag("shuffle", shuffle),
             pool=shuffle_buffer_size,
+            whole_runs=shuffle_whole_runs,
             seed=seed,
             raises_early=not skips_damage,
         )

@@ -16,8 +16,9 @@ def test_the_shuffle_benchmark_compares_a_pool_with_the_uniform_shuffle(tmp_path
                 for _ in range(100):
                     sequence.append({k: rng.random(s, np.float32) for k, s in shapes.items()})
     output = run_script("-m", "benchmarks.shuffle", tmp_path / "data", "--smoke")
-    uniform, pooled = output.splitlines()
+    uniform, pooled, whole = output.splitlines()
     assert re.fullmatch(r"uniform: loss \d\.\d+, from 1,800 windows and 2 seeds", uniform)
     assert re.match(r"pool 512: 28% of the windows; loss \d\.\d+, [+-]\d", pooled)
+    assert whole.startswith("pool 512 of whole runs: ")
     ours, theirs = re.search(r"([\d.]+) decodes .* \(uniform ([\d.]+)\)", pooled).groups()
     assert 1 < float(ours) < float(theirs)

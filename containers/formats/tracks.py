@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from containers.stamps import Stamp
 from containers.store import REMEDY, RowStore
 
 _LARGEST_LOADED = 2048  # bytes a frame
+_SMALL_GROUP = 4  # frames
 
 
 class Track(ABC):
@@ -51,6 +53,10 @@ class Track(ABC):
     def faults(self) -> np.ndarray:
         """Frames of the store that are known to be unreadable."""
         return np.zeros(0, np.int64)
+
+    def group_length(self, sequence: int) -> float:
+        """About how many frames can only be decoded together."""
+        return 1
 
     def image_file(self, sequence: int, frame: int) -> bytes | None:
         return None
@@ -199,6 +205,14 @@ class TrackStore(RowStore):
 
     def decodes(self, keys: Collection[str]) -> int:
         return sum(key not in self.worth_loading for key in keys)
+
+    def decodes_in_groups(self, keys: Collection[str]) -> bool:
+        for key in (key for key in keys if key not in self.worth_loading):
+            with suppress(OSError, ValueError):  # damage is reported when it is read
+                place = self._locate(0, key)
+                if place and self._tracks[key].group_length(place[0]) > _SMALL_GROUP:
+                    return True
+        return False
 
     def entry_for(self, keys: Sequence[str]) -> Entry | None:
         if self._stamp and not self._stamp.holds():

@@ -44,6 +44,10 @@ class VideoTrack(PictureTrack):
     def timeline(self, path: str) -> Timeline:
         return self._memory.note(path, lambda: timeline.load(path, self._stream))
 
+    def group_length(self, sequence: int) -> float:
+        times = self.timeline(self.file(sequence, 0))
+        return len(times.stamps) / len(times.starts)
+
     def number(self, sequence: int, frame: int, times: Timeline) -> int:
         """The frame's number in its file."""
         return frame

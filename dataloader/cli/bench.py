@@ -21,6 +21,7 @@ _COUNT = click.IntRange(min=1)
 @common.num_workers
 @click.option("--cache-size", help="Such as 2GiB, or 0. By default, a share of the memory.")
 @click.option("--shuffle-buffer-size", type=_COUNT, help="Use the pooled shuffle, with this pool.")
+@click.option("--shuffle-whole-runs", is_flag=True, help="Pool whole runs, for chunks or video.")
 @click.option("--keys", multiple=True, help="Load only this key chain or glob. Repeatable.")
 @click.option("--exclude", multiple=True, help="Leave out this key chain or glob. Repeatable.")
 @click.option("--device", help="A torch device. By default, NumPy arrays.")

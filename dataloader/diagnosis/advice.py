@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from containers import machine
 from dataloader.graph.cache import Cache
-from dataloader.graph.shuffle import PooledShuffle, Shuffle
-from dataloader.graph.sources import StoreSource
+from dataloader.graph.shuffle import POOL_UNIT, PooledShuffle, Shuffle, sliding_span
+from dataloader.graph.sources import StoreSource, decoded_in_groups
 from dataloader.graph.window import Window
 from dataloader.runtime.cache.planner import row_cost
 from dataloader.runtime.loader import default_workers
@@ -20,7 +20,6 @@ WORTHWHILE = 1.1  # a smaller gain is lost in the noise
 _MIB = 1 << 20
 # Under the pooled shuffle: frames decoded for each window, and cached for each in the pool.
 _POOLED_DECODES, _POOLED_ROWS = 1.2, 1.5
-_POOL_UNIT = 512
 
 
 class Change(NamedTuple):
@@ -119,17 +118,23 @@ class Advisor:
     def _pool(self) -> Iterator[Change]:
         nodes, caches = self.schedule.node.walk(), self._caches
         shuffles = [node for node in nodes if isinstance(node, Shuffle)]
-        if not shuffles or any(isinstance(node, PooledShuffle) for node in shuffles):
+        pools = [node for node in shuffles if isinstance(node, PooledShuffle)]
+        needs_runs = any(sliding_span(node) and decoded_in_groups(node) for node in shuffles)
+        if needs_runs and any(node.slides for node in pools):
+            text = "use shuffle_whole_runs=True (less varied batches)"
+            yield Change("pool", text, {"shuffle_whole_runs": True})
+        if pools or not shuffles:
             return
         files = max(cache.decodes(cache.worth_keeping(None)) for cache in caches)
         decodes = self.lately.counts["frames_decoded"] / self.lately.items / files
         size = self._cache_size or machine.default_cache_size()
         rows = size / max(*map(row_cost, caches), 1) * self.schedule.world_size
-        pool = int(rows / _POOLED_ROWS / _POOL_UNIT) * _POOL_UNIT
-        in_groups = any(node.store.likes_order for node in nodes if isinstance(node, StoreSource))
-        if 0 < pool < self.schedule.node.bound and (decodes > _POOLED_DECODES or in_groups):
+        pool = int(rows / _POOLED_ROWS / POOL_UNIT) * POOL_UNIT
+        likes_order = any(node.store.likes_order for node in nodes if isinstance(node, StoreSource))
+        if 0 < pool < self.schedule.node.bound and (decodes > _POOLED_DECODES or likes_order):
             cache = {} if self._cache_size else {"cache_size": size}
-            text = f"use shuffle_buffer_size={pool}" + " with a cache" * bool(cache)
+            text = f"use shuffle_buffer_size={pool}" + ", shuffle_whole_runs=True" * needs_runs
+            text += " with a cache" * bool(cache)
             gain = self._gain_without(max(1 - _POOLED_DECODES / decodes, 0))
-            options = {"shuffle_buffer_size": pool} | cache
+            options = {"shuffle_buffer_size": pool, "shuffle_whole_runs": needs_runs} | cache
             yield Change("pool", f"{text} (less varied batches)", options, gain)

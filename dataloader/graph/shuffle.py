@@ -1,13 +1,19 @@
 """The two shuffles. Both are arithmetic on (seed, epoch, position), and hold no state."""
 
+import warnings
+
 import numpy as np
 
 from dataloader.graph.hashing import below, mix, permute
 from dataloader.graph.node import Node, Request
+from dataloader.graph.sources import decoded_in_groups
+from dataloader.graph.window import Window
 
 RUN = 64
-# A lane lies on one rank whenever the number of ranks divides this.
-LANE_MULTIPLE = 8
+# So that a lane lies on one rank whenever the number of ranks divides 8.
+POOL_UNIT = 8 * RUN
+# Frames. A pool of longer windows has so few lanes that whole runs train as well.
+_LONGEST_SLIDING = 12
 
 
 class Shuffle(Node):
@@ -29,20 +35,24 @@ class Shuffle(Node):
 
 
 class PooledShuffle(Shuffle):
-    """Reads from a few shuffled runs of neighbours at a time, so that their frames stay cached.
+    """Reads from some runs of neighbours at a time, so that their frames stay cached.
 
     The items are cut into runs, at a new phase each epoch, and the runs are permuted. That order
     is cut into lanes, and position p reads lane p mod `lanes`.
+
+    A lane that slides along its run holds only one window's frames, so the pool has room for many
+    lanes, and a batch for many places. Otherwise it holds the whole run, and shuffles it.
     """
 
-    def __init__(self, child: Node, seed: int, buffer_size: int) -> None:
+    def __init__(self, child: Node, seed: int, pool: int, span: int | None) -> None:
+        """`span` is the frames that a sliding lane holds, or None for whole runs."""
         super().__init__(child, seed)
-        self.lanes = -(-buffer_size // (RUN * LANE_MULTIPLE)) * LANE_MULTIPLE
-        # Otherwise neighbouring lanes would share a run and read it in order.
-        self.is_smaller_than_data = self.lanes * RUN < self.size
+        self.pool, self.slides = pool, span is not None
+        self.lanes = pool // RUN * (RUN // span if span else 1)
 
     def label(self) -> str:
-        return f"shuffle(seed={self.seed}, buffer_size={self.lanes * RUN})"
+        lanes = f", lanes={self.lanes}" * self.slides
+        return f"shuffle(seed={self.seed}, buffer_size={self.pool}{lanes})"
 
     def redirect(self, request: Request) -> Request:
         key = mix(self.seed, request.epochs)
@@ -50,11 +60,38 @@ class PooledShuffle(Shuffle):
         shortest, longer = divmod(self.size, self.lanes)
         lane_start = lane * shortest + np.minimum(lane, longer)
         lane_end = lane_start + shortest + (lane < longer)
-        # Where two lanes share a run, each permutes its own part: no frame is needed by both
+        # Where two lanes share a run, each reads its own part: no frame is needed by both
         # but those at the cut.
         run = (lane_start + step) // RUN
         start, end = np.maximum(run * RUN, lane_start), np.minimum((run + 1) * RUN, lane_end)
-        offset = start % RUN + permute(lane_start + step - start, end - start, mix(key, 1, start))
+        count, draw = lane_start + step - start, mix(key, 1, start)
+        if self.slides:  # either way, since always going forward biases training
+            offset = start % RUN + np.where(draw & 1, end - start - 1 - count, count)
+        else:
+            offset = start % RUN + permute(count, end - start, draw)
         whole = run < self.size // RUN  # the short run stays last; the phase moves it about
         run[whole] = permute(run[whole], self.size // RUN, mix(key[whole], 2))
         return request.at((run * RUN + offset + below(self.size, key, 3)) % self.size)
+
+
+def pooled(child: Node, seed: int, buffer_size: int, whole_runs: bool | None) -> Shuffle:
+    """A format never chooses the order, or converting data would change it."""
+    if (pool := -(-buffer_size // POOL_UNIT) * POOL_UNIT) >= child.finite_length("shuffle"):
+        return Shuffle(child, seed)
+    span = None if whole_runs else sliding_span(child)
+    if span and whole_runs is None and (store := decoded_in_groups(child)):
+        warnings.warn(
+            f"{store} is decoded in groups of frames, so a pool that takes one frame at a time "
+            "from each place is slow. Pass shuffle_whole_runs=True (whole_runs= in "
+            "Dataset.shuffle), or pack the data. False keeps this order without a warning",
+            stacklevel=3,
+        )
+    return PooledShuffle(child, seed, pool, span)
+
+
+def sliding_span(node: Node) -> int | None:
+    """The frames that a sliding lane holds, if the windows below overlap and are short enough."""
+    windows = [each for each in node.walk() if isinstance(each, Window)]
+    overlap = any(each.bulky_span > each.sampling.stride for each in windows)
+    span = max((each.bulky_span for each in windows), default=1)
+    return span if overlap and span <= _LONGEST_SLIDING else None

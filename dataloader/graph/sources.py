@@ -149,3 +149,9 @@ def _ranges(numbers: np.ndarray) -> str:
     runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
     named = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs[:_NAMED]]
     return ", ".join(named) + (", ..." if len(runs) > _NAMED else "")
+
+
+def decoded_in_groups(root: Node) -> FormatStore | None:
+    """A store below in which one frame costs as much as many neighbours."""
+    stores = (node.store for node in root.walk() if isinstance(node, StoreSource))
+    return next((store for store in stores if store.decodes_in_groups(store.schema)), None)

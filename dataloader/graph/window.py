@@ -1,5 +1,6 @@
 """Window: frames at fixed offsets from an anchor, within one run of consecutive frames."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from dataloader.graph.node import Located, Node, Request
 from dataloader.graph.reader import Reader
 from dataloader.graph.sampling import Fill, Offsets, Sampling
 from dataloader.graph.trees import arrays_of, map_leaves
+
+_BULKY = 256  # values in a frame; not bytes, or the order would depend on a format's dtypes
 
 
 class _Anchors(NamedTuple):
@@ -48,6 +51,17 @@ class Window(Node):
             masks[self._mask_key(key)] = Field([len(offsets)], bool)
         self.schema |= {f"{INFO}/{name}": Field((), np.int64) for name in ("sequence", "frame")}
         self.schema |= masks
+
+    @property
+    def bulky_span(self) -> int:
+        """The frames from first to last, of the keys that fill a cache. Actions often reach far."""
+        frame = self.child.schema or {}
+        bulky = [
+            offsets
+            for key, (offsets, _) in (self.sampling.by_key(frame) if frame else {}).items()
+            if math.prod(frame[key].shape) >= _BULKY
+        ]
+        return max(max(offsets) - min(offsets) + 1 for offsets in bulky or [self.union])
 
     def _mask_key(self, key: str) -> str:
         return f"{INFO}/is_pad" + f"/{key.removeprefix(PRESENT)}" * self.is_by_key

@@ -199,6 +199,8 @@ def test_dropping_the_only_batch_warns(data):
         ({"seed": None}, "seed must be an integer"),
         ({"shuffle_buffer_size": 0}, "shuffle_buffer_size must be at least 1"),
         ({"shuffle_buffer_size": 9, "shuffle": False}, "needs shuffle=True"),
+        ({"shuffle_whole_runs": True}, "needs a shuffle_buffer_size"),
+        ({"shuffle_whole_runs": "no"}, "shuffle_whole_runs must be True"),
         ({"transform": lambda window: window}, r"transform\(window, rng\)"),
         ({"device_transform": "flip"}, r"device_transform\(batch, rng\)"),
         ({"num_workers": -1}, "num_workers must be at least 0"),

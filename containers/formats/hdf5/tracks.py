@@ -47,6 +47,9 @@ class Numbers(Track):
         path, group = self._places[sequence]
         return path if group == "/" else f"{path}:{group}"
 
+    def group_length(self, sequence: int) -> float:
+        return self._storage(sequence, 0).step
+
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
         stop = int(frames[-1]) + 1
         if self.is_small and len(frames) == stop > _LONG_READ:  # as when a loader loads it, once

@@ -49,6 +49,9 @@ class View(RowStore):
     def decodes(self, keys: Collection[str]) -> int:
         return self._store.decodes([self._key(key) for key in keys])
 
+    def decodes_in_groups(self, keys: Collection[str]) -> bool:
+        return self._store.decodes_in_groups([self._key(key) for key in keys])
+
     def gaps(self) -> list[str]:
         return self._store.gaps()
 

@@ -84,6 +84,9 @@ class _Key(Track):
                 return
         read_chunked(frames, out, rows, array.chunks[0], self._chunk)
 
+    def group_length(self, sequence: int) -> float:
+        return self._array.chunks[0]
+
     def _chunk(self, first: int) -> np.ndarray:
         array, step = self._array, self._array.chunks[0]
         try:

@@ -76,7 +76,8 @@ class Selection(Spec):
         return chosen_sequences(store, self.sequences, self.split)
 
     def _for_validation(self) -> dict[str, Any]:
-        return {"shuffle": False, "shuffle_buffer_size": None, "drop_last": False}
+        no_pool = dict.fromkeys(["shuffle_buffer_size", "shuffle_whole_runs"])
+        return {"shuffle": False, "drop_last": False, **no_pool}
 
     @cached_property
     def _parts(self) -> tuple[Self, Self | None]:

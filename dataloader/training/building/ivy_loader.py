@@ -189,7 +189,8 @@ class IvyLoader(Loader):
         if spec.container_load_mode != "custom" and (functions := spec._readers[1]):
             windows = windows.map(partial(_of_strings, functions, f"{spec._folder}/"))
         if spec.shuffle or spec.shuffle_buffer_size:
-            windows = windows.shuffle(spec.seed, buffer_size=spec.shuffle_buffer_size or None)
+            pool = spec.shuffle_buffer_size or None
+            windows = windows.shuffle(spec.seed, buffer_size=pool, whole_runs=False)
         batches = (windows if spec.single_pass else windows.repeat()).shard().batch(spec.batch_size)
         devices = spec.devices or [spec.device or "cpu"]
         super().__init__(

@@ -8,6 +8,7 @@ from dataloader import SeqDataLoader
 from dataloader.diagnosis import advice
 from dataloader.diagnosis.advice import Advisor
 from dataloader.runtime.meter import Totals
+from tests.containers.formats.videos import write_video
 from tests.support import CodedStore, noisy
 
 MIB = 1 << 20
@@ -47,6 +48,17 @@ def advised(frames=5000, workers=4, decodes=8, stages=None, times=(9, 1, 0), **o
 def test_the_change_that_helps_most_is_named(case, bottleneck, words):
     found, sentence = advised(**case)
     assert found == bottleneck and words in sentence
+
+
+@pytest.mark.parametrize("pool", [None, 512])
+def test_whole_runs_are_advised_for_long_groups_of_pictures(pool, tmp_path):
+    path = write_video(tmp_path / "a.mp4", 1200)
+    options = {"shuffle_buffer_size": pool, "shuffle_whole_runs": False, "cache_size": 12 * MIB}
+    lately = Totals(100, 9, 1, 0, Counter(frames_decoded=400), Counter(read=30))
+    changes = Advisor(SeqDataLoader(path, 4, 8, **options)._schedule, 4, lately).changes()
+    [change] = [each for each in changes if each.name == "pool"]
+    assert "shuffle_whole_runs=True" in change.text
+    assert "buffer_size=512)" in repr(SeqDataLoader(path, 4, 8, **options | change.options))
 
 
 def test_nothing_is_advised_where_nothing_would_help():

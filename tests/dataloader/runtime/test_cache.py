@@ -107,9 +107,11 @@ def test_windows_in_order_need_only_a_few_rows():
         assert run(loader) == 128 / 121
 
 
+@pytest.mark.parametrize("whole_runs", [False, True])
 @pytest.mark.parametrize("world_size", [1, 2, 4, 8])
-def test_the_pooled_shuffle_decodes_a_frame_about_once_on_every_rank(world_size):
+def test_the_pooled_shuffle_decodes_a_frame_about_once_on_every_rank(world_size, whole_runs):
     options = {
+        "shuffle_whole_runs": whole_runs,
         "shuffle_buffer_size": 1024,
         "cache_size": 2000 * ROW // world_size,
         "num_workers": 0,
