@@ -6,7 +6,7 @@ shuffle of much data never repays. This decides only the speed, never a value.
 
 import math
 
-_RUN = 64  # frames; the pooled shuffle reads those of a run in any order
+_RUN = 64  # frames; a pool of whole runs reads those of a run in any order
 _TRIAL, _MOST_CREDIT = 1 / 16, 32
 
 
