@@ -199,7 +199,7 @@ class Dataset:
     def shuffle(
         self, seed: int = 0, *, buffer_size: int | None = None, whole_runs: bool | None = None
     ) -> Dataset:
-        """A new order each epoch: uniform, or from a pool of about `buffer_size` items.
+        """A new order each epoch: uniform, or from a pool of about `buffer_size` frames.
 
         `whole_runs` makes the pool less varied, but quick on frames that are decoded in groups.
         """

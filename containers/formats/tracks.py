@@ -207,9 +207,10 @@ class TrackStore(RowStore):
         return sum(key not in self.worth_loading for key in keys)
 
     def decodes_in_groups(self, keys: Collection[str]) -> bool:
+        longest = int(self._sequences.edges[self.lengths.argmax()])
         for key in (key for key in keys if key not in self.worth_loading):
             with suppress(OSError, ValueError):  # damage is reported when it is read
-                place = self._locate(0, key)
+                place = self._locate(longest, key)
                 if place and self._tracks[key].group_length(place[0]) > _SMALL_GROUP:
                     return True
         return False

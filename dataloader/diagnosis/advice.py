@@ -120,7 +120,7 @@ class Advisor:
         shuffles = [node for node in nodes if isinstance(node, Shuffle)]
         pools = [node for node in shuffles if isinstance(node, PooledShuffle)]
         needs_runs = any(sliding_span(node) and decoded_in_groups(node) for node in shuffles)
-        if needs_runs and any(node.slides for node in pools):
+        if needs_runs and any(node.span for node in pools):
             text = "use shuffle_whole_runs=True (less varied batches)"
             yield Change("pool", text, {"shuffle_whole_runs": True})
         if pools or not shuffles:

@@ -7,7 +7,7 @@ import numpy as np
 from dataloader.graph.hashing import below, mix, permute
 from dataloader.graph.node import Node, Request
 from dataloader.graph.sources import decoded_in_groups
-from dataloader.graph.window import Window
+from dataloader.graph.window import OnePerSequence, Window
 
 RUN = 64
 # So that a lane lies on one rank whenever the number of ranks divides 8.
@@ -47,17 +47,19 @@ class PooledShuffle(Shuffle):
     def __init__(self, child: Node, seed: int, pool: int, span: int | None) -> None:
         """`span` is the frames that a sliding lane holds, or None for whole runs."""
         super().__init__(child, seed)
-        self.pool, self.slides = pool, span is not None
+        self.pool, self.span = pool, span
         self.lanes = pool // RUN * (RUN // span if span else 1)
 
     def label(self) -> str:
-        lanes = f", lanes={self.lanes}" * self.slides
-        return f"shuffle(seed={self.seed}, buffer_size={self.pool}{lanes})"
+        span = f", sliding span={self.span}" if self.span else ""
+        return f"shuffle(seed={self.seed}, buffer_size={self.pool}{span})"
 
     def redirect(self, request: Request) -> Request:
         key = mix(self.seed, request.epochs)
         step, lane = np.divmod(request.positions, self.lanes)
         shortest, longer = divmod(self.size, self.lanes)
+        if shortest < RUN:  # neighbouring lanes share runs, and must not fill a batch together
+            lane = permute(lane, np.where(step < shortest, self.lanes, longer), mix(key, 4))
         lane_start = lane * shortest + np.minimum(lane, longer)
         lane_end = lane_start + shortest + (lane < longer)
         # Where two lanes share a run, each reads its own part: no frame is needed by both
@@ -65,7 +67,7 @@ class PooledShuffle(Shuffle):
         run = (lane_start + step) // RUN
         start, end = np.maximum(run * RUN, lane_start), np.minimum((run + 1) * RUN, lane_end)
         count, draw = lane_start + step - start, mix(key, 1, start)
-        if self.slides:  # either way, since always going forward biases training
+        if self.span:  # either way, since always going forward biases training
             offset = start % RUN + np.where(draw & 1, end - start - 1 - count, count)
         else:
             offset = start % RUN + permute(count, end - start, draw)
@@ -91,6 +93,8 @@ def pooled(child: Node, seed: int, buffer_size: int, whole_runs: bool | None) ->
 
 def sliding_span(node: Node) -> int | None:
     """The frames that a sliding lane holds, if the windows below overlap and are short enough."""
+    if any(isinstance(each, OnePerSequence) for each in node.walk()):
+        return None
     windows = [each for each in node.walk() if isinstance(each, Window)]
     overlap = any(each.bulky_span > each.sampling.stride for each in windows)
     span = max((each.bulky_span for each in windows), default=1)

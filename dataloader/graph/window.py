@@ -1,6 +1,5 @@
 """Window: frames at fixed offsets from an anchor, within one run of consecutive frames."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from dataloader.graph.reader import Reader
 from dataloader.graph.sampling import Fill, Offsets, Sampling
 from dataloader.graph.trees import arrays_of, map_leaves
 
-_BULKY = 256  # values in a frame; not bytes, or the order would depend on a format's dtypes
+_LONG_VECTOR = 256  # values; not bytes, or the order would depend on a format's dtypes
 
 
 class _Anchors(NamedTuple):
@@ -54,12 +53,15 @@ class Window(Node):
 
     @property
     def bulky_span(self) -> int:
-        """The frames from first to last, of the keys that fill a cache. Actions often reach far."""
+        """The frames from first to last, of the keys that fill a cache. Actions often reach far.
+
+        A picture counts however small, or resizing it would change the order.
+        """
         frame = self.child.schema or {}
         bulky = [
             offsets
             for key, (offsets, _) in (self.sampling.by_key(frame) if frame else {}).items()
-            if math.prod(frame[key].shape) >= _BULKY
+            if len(shape := frame[key].shape) > 1 or sum(shape) >= _LONG_VECTOR
         ]
         return max(max(offsets) - min(offsets) + 1 for offsets in bulky or [self.union])
 

@@ -8,6 +8,7 @@ from containers import Container, open_store
 from dataloader import Dataset, Mixture, SeqDataLoader
 from dataloader.graph.hashing import digest
 from dataloader.graph.node import Request
+from dataloader.transforms import Resize
 from tests.containers.formats.test_zarr import put
 from tests.containers.formats.videos import write_video
 from tests.support import CodedStore, anchors
@@ -21,9 +22,13 @@ def order(size, pool, span=8, seed=0, epoch=0, count=None, **options):
     return node.redirect(Request.of(np.arange(count or size), epoch)).positions
 
 
-def lanes(source, *window, **options):
+def sliding_span(source, *window, **options):
     state = SeqDataLoader(source, 4, *window, **POOL, **options).state_dict()
-    return int(state["fingerprint"]["shuffle"].rstrip(")").partition("lanes=")[2] or 0)
+    return int(state["fingerprint"]["shuffle"].rstrip(")").partition("span=")[2] or 0)
+
+
+def places(items):
+    return 1 + (np.diff(np.sort(items)) > 64).sum()
 
 
 @pytest.mark.parametrize("span", [2, 3, 8, 12])
@@ -35,19 +40,25 @@ def test_no_window_is_lost(size, span):
 
 def test_the_order_is_the_one_that_saved_states_refer_to():
     assert [digest(order(5000, 1024, span, 7, 3)) for span in (2, 8, 12)] == [
-        "8608a1087927",
-        "43bc7d4a1d08",
-        "492aee985bc8",
+        "1c07bb10f999",
+        "ea929b8474ed",
+        "e9cf40b3f01f",
     ]
+    assert digest(order(50000, 1024, 8, 7, 3)) == "0301a6168e4f"
     assert digest(order(5000, 1024, 8, 7, 3, whole_runs=True)) == "571f21848572"
 
 
 def test_a_batch_has_as_many_places_as_the_pool_has_room_for_windows():
-    def places(items):
-        return 1 + (np.diff(np.sort(items)) > 64).sum()
-
     assert places(order(10**6, 2048, count=256)) > 240
     assert places(order(10**6, 2048, count=256, whole_runs=True)) < 40
+
+
+@pytest.mark.parametrize(("span", "pool"), [(2, 1024), (2, 8192), (8, 8192), (8, 16384)])
+def test_a_pool_with_more_lanes_than_runs_is_as_varied_as_the_uniform_shuffle(span, pool):
+    def variety(pool):
+        return np.mean([places(batch) for batch in order(22400, pool, span).reshape(-1, 32)])
+
+    assert variety(pool) > 0.97 * variety(None)
 
 
 def test_lanes_move_by_one_window_and_as_often_forward_as_back():
@@ -59,25 +70,33 @@ def test_lanes_move_by_one_window_and_as_often_forward_as_back():
     ("options", "expected"),
     [
         ({"window_size": 1}, 0),
-        ({"window_size": 2}, 256),
-        ({"window_size": 12}, 40),
+        ({"window_size": 2}, 2),
+        ({"window_size": 12}, 12),
         ({"window_size": 13}, 0),
-        ({"window_size": 3, "frame_step": 2}, 96),
+        ({"window_size": 3, "frame_step": 2}, 5),
         ({"window_size": 4, "stride": 4}, 0),
+        ({"window_size": 4, "one_per_sequence": True}, 0),
         ({"window_size": 4, "shuffle_whole_runs": True}, 0),
-        ({"offsets": {"obs": [0, -1], "id": range(50)}}, 256),
+        ({"offsets": {"obs": [0, -1], "id": range(50)}}, 2),
         ({"offsets": {"id": range(4)}}, 0),
-        ({"offsets": {"id": range(4)}, "keys": "id"}, 128),
+        ({"offsets": {"id": range(4)}, "keys": "id"}, 4),
     ],
 )
 def test_the_span_of_the_pictures_sets_the_lanes(options, expected):
-    assert lanes(CodedStore([5000], size=16), **options) == expected
+    assert sliding_span(CodedStore([20] * 600, size=16), **options) == expected
+
+
+def test_resizing_keeps_the_order():
+    store, offsets = CodedStore([900], size=16), {"obs": [-1, 0], "id": range(16)}
+    plain = SeqDataLoader(store, 100, offsets=offsets, **POOL)
+    small = SeqDataLoader(store, 100, offsets=offsets, transform=Resize((4, 4)), **POOL)
+    assert anchors(small) == anchors(plain)
 
 
 def test_a_state_of_one_kind_of_pool_is_refused_by_the_other():
     sliding = SeqDataLoader(CodedStore([900]), 4, 8, **POOL)
     whole = SeqDataLoader(CodedStore([900]), 4, 8, shuffle_whole_runs=True, **POOL)
-    with pytest.raises(ValueError, match="lanes=64"):
+    with pytest.raises(ValueError, match="span=8"):
         whole.load_state_dict(sliding.state_dict())
 
 
@@ -85,8 +104,9 @@ def hdf5(folder, group):
     with h5py.File(path := folder / "a.hdf5", "w") as file:
         pictures = np.zeros((600, 16, 16, 3), np.uint8)
         chunks = {"chunks": (group, 16, 16, 3), "compression": "gzip"}
-        file.create_dataset("data/demo_0/video", data=pictures, **chunks)
-        file.create_dataset("data/demo_0/action", data=np.zeros((600, 2)), compression="gzip")
+        file.create_dataset("data/demo_1/video", data=pictures, **chunks)
+        file.create_dataset("data/demo_1/action", data=np.zeros((600, 2)), compression="gzip")
+        file["data/demo_0/video"], file["data/demo_0/action"] = pictures[:3], np.zeros((3, 2))
     return path
 
 
@@ -110,7 +130,7 @@ def test_data_that_is_decoded_in_groups_keeps_the_order_and_gets_a_warning(write
     with pytest.warns(UserWarning, match="shuffle_whole_runs=True"):
         SeqDataLoader(Mixture([short, long]), 4, 2, **POOL)
     for choice in (True, False):  # the project's warnings are errors in tests
-        assert bool(lanes(long, 2, shuffle_whole_runs=choice)) != choice
+        assert bool(sliding_span(long, 2, shuffle_whole_runs=choice)) != choice
 
 
 def test_whole_runs_need_a_pool():
