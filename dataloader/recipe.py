@@ -75,7 +75,8 @@ class Recipe:
             seed, share = int(mix(self.seed, number, -7)[0] >> 33), count / sum(counts)
             size = math.ceil(cache_size * share)
             windows = self._windows(self._cached(frames, size, parts), shape, seed)
-            ordered.append(self._ordered(windows, self.pool and int(self.pool * share) + 1, seed))
+            pool = self.pool and max(math.ceil(self.pool * count / sum(counts)), 1)
+            ordered.append(self._ordered(windows, pool, seed))
         mixed = Dataset.mix(*ordered, probabilities=counts, length=sum(counts), seed=self.seed)
         return mixed, facts_of(mixed._node)
 

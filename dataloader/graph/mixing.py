@@ -12,6 +12,7 @@ from dataloader.graph.hashing import mix, permute
 from dataloader.graph.local import LocalReader
 from dataloader.graph.node import Located, Node, Request
 from dataloader.graph.reader import Reader, evaluate
+from dataloader.graph.shuffle import LANE_MULTIPLE, PooledShuffle
 from dataloader.graph.trees import arrays_of
 
 SOURCE = f"{INFO}/source"
@@ -26,11 +27,16 @@ class Mix(Node):
 
     The children are spread evenly. Positions are first permuted within small blocks, or the
     pattern's period could give a rank only one child.
+
+    A pool needs every eighth of its items on the same rank. So with a pool below, all items are
+    dealt to eight streams, which are mixed each on its own and take turns.
     """
 
     def __init__(self, children: Sequence[Node], counts: Sequence[int], seed: int) -> None:
         super().__init__(*children)
         self.counts, self.seed, self.length, self.varies = list(counts), seed, sum(counts), True
+        is_pooled = any(isinstance(node, PooledShuffle) for node in self.walk())
+        self.streams = LANE_MULTIPLE if is_pooled else 1
         fields = [_fields_of(child) for child in children]
         union = _union([each for each in fields if each is not None])
         # What each child's items lack, and the value that stands in for it.
@@ -45,21 +51,36 @@ class Mix(Node):
         return f"mix({self.counts} items, seed={self.seed})"
 
     def locate(self, request: Request) -> Located:
-        block, offset = np.divmod(request.positions, _BLOCK)
-        sizes = np.minimum(self.bound - block * _BLOCK, _BLOCK)
-        places = block * _BLOCK + permute(offset, sizes, mix(self.seed, request.epochs, block, -5))
-        located, total = [], self.bound
+        located, streams, left = [], self.streams, self.bound
+        # `firsts` is the number, in the next child, of the first item that a stream is dealt.
+        places, firsts = self._places(request)
         for child, count in zip(self.children, self.counts, strict=True):
-            before = places * count // max(total, 1)
-            is_own = (places + 1) * count // max(total, 1) > before
+            share, total = self._dealt(count, firsts), self._dealt(left, firsts)
+            # The streams are staggered, or a rare child would come in bursts.
+            progress = places * share + total * (streams - 1 - firsts) // streams
+            before = progress // total
+            is_own = (progress + share) // total > before
             own, period = request[is_own], max(child.bound, 1)
             # Exact, though the epochs of an endless repeat are huge.
             laps, rest = np.divmod(own.epochs, period)
-            draws = rest.astype(object) * count + before[is_own]
+            draws = rest.astype(object) * count + (before * streams + firsts)[is_own]
             passes = laps * count + (draws // period).astype(np.int64)
             located.append((child, own.at((draws % period).astype(np.int64), passes)))
-            request, places, total = request[~is_own], (places - before)[~is_own], total - count
+            request, places, left = request[~is_own], (places - before)[~is_own], left - count
+            firsts = (firsts[~is_own] - count) % streams
         return located
+
+    def _places(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
+        """Each position's place in its stream, and that stream."""
+        step, stream = np.divmod(request.positions, self.streams)
+        block, offset = np.divmod(step, length := _BLOCK // self.streams)
+        sizes = np.minimum(self._dealt(self.bound, stream) - block * length, length)
+        key = mix(self.seed, request.epochs, block * self.streams + stream, -5)
+        return block * length + permute(offset, sizes, key), stream
+
+    def _dealt(self, count: int, firsts: np.ndarray) -> np.ndarray:
+        """How many of `count` items go to the streams that begin with the items `firsts`."""
+        return (count + self.streams - 1 - firsts) // self.streams
 
     def fill(self, request: Request, out: Arrays, reader: Reader) -> None:
         for (child, part), fillers in zip(self.locate(request), self.fillers, strict=True):

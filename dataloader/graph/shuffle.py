@@ -10,8 +10,9 @@ from dataloader.graph.sources import decoded_in_groups
 from dataloader.graph.window import OnePerSequence, Window
 
 RUN = 64
-# So that a lane lies on one rank whenever the number of ranks divides 8.
-POOL_UNIT = 8 * RUN
+# A lane lies on one rank whenever the number of ranks divides this.
+LANE_MULTIPLE = 8
+POOL_UNIT = LANE_MULTIPLE * RUN
 # Frames. A pool of longer windows has so few lanes that whole runs train as well.
 _LONGEST_SLIDING = 12
 
@@ -58,9 +59,10 @@ class PooledShuffle(Shuffle):
         key = mix(self.seed, request.epochs)
         step, lane = np.divmod(request.positions, self.lanes)
         shortest, longer = divmod(self.size, self.lanes)
-        if shortest < RUN:  # neighbouring lanes share runs, and must not fill a batch together
-            lane = permute(lane, np.where(step < shortest, self.lanes, longer), mix(key, 4))
-        lane_start = lane * shortest + np.minimum(lane, longer)
+        if shortest < RUN:  # neighbours would fill a batch from a few runs
+            lane_start = self._scattered(lane, longer, key) * self.size // self.lanes
+        else:
+            lane_start = lane * shortest + np.minimum(lane, longer)
         lane_end = lane_start + shortest + (lane < longer)
         # Where two lanes share a run, each reads its own part: no frame is needed by both
         # but those at the cut.
@@ -74,6 +76,13 @@ class PooledShuffle(Shuffle):
         whole = run < self.size // RUN  # the short run stays last; the phase moves it about
         run[whole] = permute(run[whole], self.size // RUN, mix(key[whole], 2))
         return request.at((run * RUN + offset + below(self.size, key, 3)) % self.size)
+
+    def _scattered(self, lane: np.ndarray, longer: int, key: np.ndarray) -> np.ndarray:
+        """Of even cuts of the items, a random one for each lane; a long one for the first lanes."""
+        is_long = lane < longer
+        alike = np.where(is_long, longer, self.lanes - longer)
+        number = permute(np.where(is_long, lane, lane - longer), alike, mix(key, 4))
+        return (number * self.lanes + is_long * (self.lanes - 1)) // alike
 
 
 def pooled(child: Node, seed: int, buffer_size: int, whole_runs: bool | None) -> Shuffle:

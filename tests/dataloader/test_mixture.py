@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from containers import Container
 from dataloader import Dataset, Mixture, SeqDataLoader
+from dataloader.graph.hashing import digest
 from dataloader.transforms import RandomCrop, Resize
 from tests.support import CodedStore, anchors, exact, noisy
 
@@ -33,6 +34,34 @@ def test_shares_are_exact_and_each_source_goes_on_where_it_stopped(parts):
         expected = np.arange(epoch * count, (epoch + 1) * count) % size
         batch = items[epoch]
         assert sorted(batch[batch // 1000 == n] % 1000) == sorted(expected)
+
+
+def pooled_mix(sizes, counts, pool=512):
+    sources = [
+        numbers(10**4 * n, size).shuffle(n, buffer_size=pool) for n, size in enumerate(sizes)
+    ]
+    return sources, Dataset.mix(*sources, probabilities=counts, length=sum(counts), seed=7)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.integers(1, 400), min_size=2, max_size=5))
+def test_a_mixture_of_pools_takes_the_first_items_of_each(counts):
+    sources, mixed = pooled_mix([600] * len(counts), counts)
+    expected = [source.batch(count)[0] for source, count in zip(sources, counts, strict=True)]
+    assert sorted(mixed.batch(sum(counts))[0]) == sorted(np.concatenate(expected))
+
+
+def test_a_mixture_of_pools_spreads_a_rare_source_over_time_and_ranks():
+    _, mixed = pooled_mix([600, 9000], [128, 8064])
+    is_rare = mixed.batch(8192)[0] < 10**4
+    assert set(is_rare.reshape(-1, 256).sum(1)) <= {3, 4, 5}
+    assert set(is_rare.reshape(-1, 8).sum(0)) == {16}
+
+
+@pytest.mark.parametrize(("pool", "expected"), [(None, "247ec34e6f32"), (512, "c3a7959555f5")])
+def test_the_order_of_a_mixture_is_the_one_that_saved_states_refer_to(pool, expected):
+    _, mixed = pooled_mix([900, 701, 33], [907, 545, 182], pool)
+    assert digest(mixed.repeat(2).batch(4000)[0]) == expected
 
 
 def test_a_weight_is_a_probability_or_a_factor():

@@ -40,9 +40,9 @@ def test_no_window_is_lost(size, span):
 
 def test_the_order_is_the_one_that_saved_states_refer_to():
     assert [digest(order(5000, 1024, span, 7, 3)) for span in (2, 8, 12)] == [
-        "1c07bb10f999",
-        "ea929b8474ed",
-        "e9cf40b3f01f",
+        "9c49011fea33",
+        "ec37147d184b",
+        "78a39affc577",
     ]
     assert digest(order(50000, 1024, 8, 7, 3)) == "0301a6168e4f"
     assert digest(order(5000, 1024, 8, 7, 3, whole_runs=True)) == "571f21848572"

@@ -123,6 +123,16 @@ def test_the_pooled_shuffle_decodes_a_frame_about_once_on_every_rank(world_size,
             assert run(loader) <= 1.3
 
 
+@pytest.mark.parametrize("world_size", [2, 8])
+def test_a_pooled_mixture_decodes_a_frame_about_once(world_size):
+    mixture = Mixture([Numbered(65), Numbered(99), Numbered(33)], probabilities=[2, 3, 1])
+    options = {"shuffle_buffer_size": 3072, "cache_size": 6000 * ROW // world_size}
+    with SeqDataLoader(
+        mixture, 32, 8, rank=1, world_size=world_size, num_workers=0, **options
+    ) as loader:
+        assert run(loader) <= 1.3
+
+
 def test_a_subset_takes_no_more_cache_than_it_has_frames():
     store = CodedStore([100] * 10, size=32)
     with SeqDataLoader(store, 10, sequences=[3], cache_size="1GiB", num_workers=0) as loader:
