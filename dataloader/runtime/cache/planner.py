@@ -33,6 +33,7 @@ from dataloader.runtime.workspace import Lookup
 _HORIZON_PER_ROW = 32
 _MOST_READS, _FEWEST_STEPS, _MOST_STEPS = 1 << 19, 64, 4096
 _BOOKKEEPING_PER_ROW = 160
+_NARROW_PARTS = 32  # a shelf gets about one of so many parts of the budget, however narrow
 _SAMPLED_ITEMS = 1024
 
 Sampler = Callable[[int], tuple[int, np.ndarray] | None]
@@ -88,6 +89,16 @@ def row_cost(cache: Cache) -> int:
     return sum(byte_size(field) + _BOOKKEEPING_PER_ROW for field in fields)
 
 
+def _row_count(cache: Cache, budget: int, width: int, widths: list[int]) -> int:
+    """For the shelf of that width. Narrow ones get more rows, as small keys often reach further."""
+    costs = [each + _BOOKKEEPING_PER_ROW for each in widths]
+    if cache.device_keys or budget >= sum(costs) * cache.bound:
+        return budget // sum(costs)
+    least = sum(costs) // _NARROW_PARTS
+    cost = width + _BOOKKEEPING_PER_ROW
+    return budget * max(cost, least) // sum(max(each, least) for each in costs) // cost
+
+
 class CachePlanner:
     def __init__(self, schedule: Schedule, arena: Arena, sample: Sampler) -> None:
         """`sample` gives the position and pickle of one item of a node, to size its rows."""
@@ -111,7 +122,8 @@ class CachePlanner:
         for (node, keys), width in widths.items():
             budget = default_cache_size() // sharers if node.size is None else node.size
             length = node.finite_length("cache")
-            if rows := min(budget // self._row_costs[node], length):
+            own = [each for (cache, _), each in widths.items() if cache is node]
+            if rows := min(_row_count(node, budget, width, own), length):
                 size = table_size(fields_of(node, keys), rows) if keys else width * rows
                 firsts = self._add_device_rows(node, keys, rows) if node.device_keys else ()
                 shelf = Shelf(nodes.index(node), keys, rows, arena.allocate(size), firsts)

@@ -1,4 +1,6 @@
 import weakref
+from collections import Counter
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -131,6 +133,28 @@ def test_a_pooled_mixture_decodes_a_frame_about_once(world_size):
         mixture, 32, 8, rank=1, world_size=world_size, num_workers=0, **options
     ) as loader:
         assert run(loader) <= 1.3
+
+
+def test_small_keys_that_reach_far_stay_cached_under_a_sliding_pool():
+    reads = Counter()
+
+    class Robot:
+        lengths = (300,) * 20
+        schema = MappingProxyType(
+            {"image": Field([256, 256], np.uint8), "action": Field([2], float)}
+        )
+
+        def read(self, frames, keys=None, out=None):
+            reads.update(dict.fromkeys(keys, len(frames)))
+            return out
+
+    options = {"shuffle_buffer_size": 512, "cache_size": "44MiB", "num_workers": 0}
+    with SeqDataLoader(
+        Robot(), 32, offsets={"image": [-1, 0], "action": range(16)}, **options
+    ) as loader:
+        windows = sum(batch.batch_size for batch in loader)
+        assert loader._pipeline.cache.capacity <= 44 << 20
+    assert max(reads.values()) < 1.3 * windows
 
 
 def test_a_subset_takes_no_more_cache_than_it_has_frames():
