@@ -89,14 +89,17 @@ def row_cost(cache: Cache) -> int:
     return sum(byte_size(field) + _BOOKKEEPING_PER_ROW for field in fields)
 
 
-def _row_count(cache: Cache, budget: int, width: int, widths: list[int]) -> int:
-    """For the shelf of that width. Narrow ones get more rows, as small keys often reach further."""
-    costs = [each + _BOOKKEEPING_PER_ROW for each in widths]
-    if cache.device_keys or budget >= sum(costs) * cache.bound:
-        return budget // sum(costs)
-    least = sum(costs) // _NARROW_PARTS
-    cost = width + _BOOKKEEPING_PER_ROW
-    return budget * max(cost, least) // sum(max(each, least) for each in costs) // cost
+def _row_counts(cache: Cache, budget: int, widths: dict[ShelfName, int]) -> dict[ShelfName, int]:
+    """For the cache's shelves. Narrow ones get more rows, as small keys often reach further."""
+    costs = {name: size + _BOOKKEEPING_PER_ROW for name, size in widths.items() if name[0] is cache}
+    least = 0 if cache.device_keys else sum(costs.values()) // _NARROW_PARTS
+    weights, counts = {name: max(cost, least) for name, cost in costs.items()}, {}
+    for name in sorted(costs, key=costs.__getitem__):  # the wide take what the narrow leave
+        share = budget * weights[name] // sum(weights.values())
+        counts[name] = min(share // costs[name], cache.bound)
+        budget -= counts[name] * costs[name]
+        del weights[name]
+    return counts
 
 
 class CachePlanner:
@@ -119,15 +122,16 @@ class CachePlanner:
         for (node, _), width in widths.items():
             self._row_costs[node] += width + _BOOKKEEPING_PER_ROW
         sharers = sum(node.size is None for node in self._row_costs)
-        for (node, keys), width in widths.items():
+        row_counts: dict[ShelfName, int] = {}
+        for node in self._row_costs:
             budget = default_cache_size() // sharers if node.size is None else node.size
-            length = node.finite_length("cache")
-            own = [each for (cache, _), each in widths.items() if cache is node]
-            if rows := min(_row_count(node, budget, width, own), length):
+            row_counts |= _row_counts(node, budget, widths)
+        for (node, keys), width in widths.items():
+            if rows := row_counts[node, keys]:
                 size = table_size(fields_of(node, keys), rows) if keys else width * rows
                 firsts = self._add_device_rows(node, keys, rows) if node.device_keys else ()
                 shelf = Shelf(nodes.index(node), keys, rows, arena.allocate(size), firsts)
-                plan = WholePlan(rows) if rows == length else RowPlan(rows, bool(firsts))
+                plan = WholePlan(rows) if rows == node.bound else RowPlan(rows, bool(firsts))
                 self._shelves[node, keys] = shelf, plan
                 if found := samples.get(node):
                     first = plan.admit(Uses(np.array([found[0]])), 0, 1)

@@ -157,6 +157,15 @@ def test_small_keys_that_reach_far_stay_cached_under_a_sliding_pool():
     assert max(reads.values()) < 1.3 * windows
 
 
+def test_what_small_keys_cannot_use_is_left_to_the_pictures():
+    offsets, size = {"obs": [0], "id": range(2), "action": range(3)}, 8 << 20
+    with SeqDataLoader(
+        CodedStore([500], size=64), 8, offsets=offsets, cache_size=size, num_workers=0
+    ) as loader:
+        next(iter(loader))
+        assert 0.96 * size < loader._pipeline.cache.capacity <= size
+
+
 def test_a_subset_takes_no_more_cache_than_it_has_frames():
     store = CodedStore([100] * 10, size=32)
     with SeqDataLoader(store, 10, sequences=[3], cache_size="1GiB", num_workers=0) as loader:
