@@ -8,7 +8,7 @@ import numpy as np
 from containers import Container, Field, arguments
 from containers.keys import INFO, PRESENT
 from containers.schema import Arrays, field_of
-from dataloader.graph.hashing import mix, permute
+from dataloader.graph.hashing import below, mix, permute
 from dataloader.graph.local import LocalReader
 from dataloader.graph.node import Located, Node, Request
 from dataloader.graph.reader import Reader, evaluate
@@ -28,8 +28,8 @@ class Mix(Node):
     The children are spread evenly. Positions are first permuted within small blocks, or the
     pattern's period could give a rank only one child.
 
-    A pool needs every eighth of its items on the same rank. So with a pool below, all items are
-    dealt to eight streams, which are mixed each on its own and take turns.
+    A pool needs every eighth of its items on the same rank. So with a pool below, the children's
+    items are laid end to end and dealt to eight streams, which are mixed apart and take turns.
     """
 
     def __init__(self, children: Sequence[Node], counts: Sequence[int], seed: int) -> None:
@@ -48,7 +48,8 @@ class Mix(Node):
         self.schema = union if all(child.schema for child in children) else None
 
     def label(self) -> str:
-        return f"mix({self.counts} items, seed={self.seed})"
+        streams = f", {self.streams} streams" * (self.streams > 1)
+        return f"mix({self.counts} items, seed={self.seed}{streams})"
 
     def locate(self, request: Request) -> Located:
         located, streams, left = [], self.streams, self.bound
@@ -73,6 +74,9 @@ class Mix(Node):
     def _places(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
         """Each position's place in its stream, and that stream."""
         step, stream = np.divmod(request.positions, self.streams)
+        # Or the same ranks would get a child's odd items in every epoch.
+        turn = below(self.streams, self.seed, request.epochs, -8)
+        stream = (stream + turn * (step < self.bound // self.streams)) % self.streams
         block, offset = np.divmod(step, length := _BLOCK // self.streams)
         sizes = np.minimum(self._dealt(self.bound, stream) - block * length, length)
         key = mix(self.seed, request.epochs, block * self.streams + stream, -5)

@@ -58,7 +58,13 @@ def test_a_mixture_of_pools_spreads_a_rare_source_over_time_and_ranks():
     assert set(is_rare.reshape(-1, 8).sum(0)) == {16}
 
 
-@pytest.mark.parametrize(("pool", "expected"), [(None, "247ec34e6f32"), (512, "c3a7959555f5")])
+def test_no_rank_always_gets_the_odd_items_of_a_mixture_of_pools():
+    _, mixed = pooled_mix([600, 600], [93, 3])
+    is_rare = mixed.repeat(200).batch(200 * 96)[0] >= 10**4
+    assert is_rare.reshape(-1, 8).sum(0).min() > 50
+
+
+@pytest.mark.parametrize(("pool", "expected"), [(None, "247ec34e6f32"), (512, "f304789de1bf")])
 def test_the_order_of_a_mixture_is_the_one_that_saved_states_refer_to(pool, expected):
     _, mixed = pooled_mix([900, 701, 33], [907, 545, 182], pool)
     assert digest(mixed.repeat(2).batch(4000)[0]) == expected
