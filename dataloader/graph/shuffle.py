@@ -42,7 +42,7 @@ class PooledShuffle(Shuffle):
     is cut into lanes, and position p reads lane p mod `lanes`.
 
     A lane that slides along its run holds only one window's frames, so the pool has room for many
-    lanes, and a batch for many places. Otherwise it holds the whole run, and shuffles it.
+    lanes, and a batch for many runs. Otherwise it holds the whole run, and shuffles it.
     """
 
     def __init__(self, child: Node, seed: int, pool: int, span: int | None) -> None:
@@ -93,7 +93,7 @@ def pooled(child: Node, seed: int, buffer_size: int, whole_runs: bool | None) ->
     if span and whole_runs is None and (store := decoded_in_groups(child)):
         warnings.warn(
             f"{store} is decoded in groups of frames, so a pool that takes one frame at a time "
-            "from each place is slow. Pass shuffle_whole_runs=True (whole_runs= in "
+            "from each run is slow. Pass shuffle_whole_runs=True (whole_runs= in "
             "Dataset.shuffle), or pack the data. False keeps this order without a warning",
             stacklevel=3,
         )
