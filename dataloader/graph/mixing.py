@@ -1,6 +1,7 @@
 """Mix: several datasets, interleaved in exact shares, with the keys of all of them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Mix(Node):
         self.counts, self.seed, self.length, self.varies = list(counts), seed, sum(counts), True
         is_pooled = any(isinstance(node, PooledShuffle) for node in self.walk())
         self.streams = LANE_MULTIPLE if is_pooled else 1
+        self._deals = list(map(self._deal, counts, accumulate(counts, initial=0)))
         fields = [_fields_of(child) for child in children]
         union = _union([each for each in fields if each is not None])
         # What each child's items lack, and the value that stands in for it.
@@ -52,24 +54,29 @@ class Mix(Node):
         return f"mix({self.counts} items, seed={self.seed}{streams})"
 
     def locate(self, request: Request) -> Located:
-        located, streams, left = [], self.streams, self.bound
-        # `firsts` is the number, in the next child, of the first item that a stream is dealt.
-        places, firsts = self._places(request)
-        for child, count in zip(self.children, self.counts, strict=True):
-            share, total = self._dealt(count, firsts), self._dealt(left, firsts)
-            # The streams are staggered, or a rare child would come in bursts.
-            progress = places * share + total * (streams - 1 - firsts) // streams
-            before = progress // total
-            is_own = (progress + share) // total > before
+        located, (places, stream) = [], self._places(request)
+        for child, count, deal in zip(self.children, self.counts, self._deals, strict=True):
+            first, share, total, lead = deal.take(stream, axis=1)
+            before, part = np.divmod(places * share + lead, total)
+            is_own = part + share >= total
             own, period = request[is_own], max(child.bound, 1)
             # Exact, though the epochs of an endless repeat are huge.
             laps, rest = np.divmod(own.epochs, period)
-            draws = rest.astype(object) * count + (before * streams + firsts)[is_own]
+            draws = rest.astype(object) * count + (before * self.streams + first)[is_own]
             passes = laps * count + (draws // period).astype(np.int64)
             located.append((child, own.at((draws % period).astype(np.int64), passes)))
-            request, places, left = request[~is_own], (places - before)[~is_own], left - count
-            firsts = (firsts[~is_own] - count) % streams
+            others = ~is_own
+            request, places, stream = request[others], (places - before)[others], stream[others]
         return located
+
+    def _deal(self, count: int, start: int) -> np.ndarray:
+        """For the child after `start` items, by stream: the number of its first item there, how
+        many it has there, how many together with the later children, and its head start."""
+        first = (np.arange(self.streams) - start) % self.streams
+        total = self._dealt(self.bound - start, first)
+        # The streams are staggered, or a rare child would come in bursts.
+        lead = total * (self.streams - 1 - first) // self.streams
+        return np.stack([first, self._dealt(count, first), total, lead])
 
     def _places(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
         """Each position's place in its stream, and that stream."""
