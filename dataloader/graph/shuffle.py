@@ -102,9 +102,10 @@ def pooled(child: Node, seed: int, buffer_size: int, whole_runs: bool | None) ->
 
 def sliding_span(node: Node) -> int | None:
     """The frames that a sliding lane holds, if the windows below overlap and are short enough."""
-    if any(isinstance(each, OnePerSequence) for each in node.walk()):
+    nodes = node.walk()
+    if any(isinstance(each, OnePerSequence) for each in nodes):
         return None
-    windows = [each for each in node.walk() if isinstance(each, Window)]
-    overlap = any(each.bulky_span > each.sampling.stride for each in windows)
-    span = max((each.bulky_span for each in windows), default=1)
+    spans = {each: each.bulky_span for each in nodes if isinstance(each, Window)}
+    overlap = any(span > window.sampling.stride for window, span in spans.items())
+    span = max(spans.values(), default=1)
     return span if overlap and span <= _LONGEST_SLIDING else None

@@ -60,7 +60,8 @@ class Window(Node):
         frame = self.child.schema or {}
         bulky = [
             offsets
-            for key, (offsets, _) in (self.sampling.by_key(frame) if frame else {}).items()
+            for (offsets, _), group in (self.groups.items() if frame else ())
+            for key in group
             if len(shape := frame[key].shape) > 1 or sum(shape) >= _LONG_VECTOR
         ]
         return max(max(offsets) - min(offsets) + 1 for offsets in bulky or [self.union])
