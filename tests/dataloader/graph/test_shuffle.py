@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dataloader import Dataset
-from dataloader.graph.hashing import digest
+from dataloader.graph.hashing import digest, mix, permute
 from dataloader.graph.node import Request
 
 
@@ -74,3 +74,13 @@ def test_the_pool_reads_many_runs_at_once_and_finishes_each_soon():
 
 def test_a_pool_that_holds_all_the_data_is_the_uniform_shuffle():
     np.testing.assert_array_equal(order(1000, pool=65536), order(1000))
+
+
+@pytest.mark.parametrize("size", [1, 5, 255, 256, 257, 4097, 10**6 + 1])
+def test_a_position_goes_to_one_place_however_many_are_asked_for(size):
+    """Long stretches of one key are turned by tables, and changing keys by hashing."""
+    rng = np.random.default_rng(size)
+    positions, keys = rng.integers(size, size=5000), mix(np.sort(rng.integers(3, size=5000)))
+    together = permute(positions, size, keys)
+    among_many_keys = permute(positions.repeat(2), size, np.ravel([keys, ~keys], "F"))[::2]
+    np.testing.assert_array_equal(together, among_many_keys)
