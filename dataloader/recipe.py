@@ -14,7 +14,9 @@ from dataloader.dataset import Dataset
 from dataloader.graph.cache import Cache, worth_a_device
 from dataloader.graph.hashing import mix
 from dataloader.graph.mixing import counts_for
+from dataloader.graph.shuffle import rounded_pool
 from dataloader.graph.sources import StoreSource
+from dataloader.runtime.cache.planner import row_cost
 from dataloader.runtime.state import Facts, facts_of
 from dataloader.sources import (
     Mixture,
@@ -56,7 +58,7 @@ class Recipe:
         }
 
     def for_mixture(self, mixture: Mixture) -> tuple[Dataset, Facts]:
-        """A pattern need match in only one source. Cache and pool are shared out by weight."""
+        """A pattern need match in only one source. The pool is shared out by weight."""
         sources = []
         for number, choices in enumerate(choices_by_source(mixture, **self.choices)):
             with naming_source(number):
@@ -69,16 +71,27 @@ class Recipe:
             with naming_source(number):
                 sizes.append(len(self._windows(Cache(frames, 0), shape, 0)))
         counts = counts_for(sizes, mixture.probabilities, mixture.factors, mixture.length)
-        cache_size = machine.default_cache_size() if self.cache_size is None else self.cache_size
-        ordered = []
-        for number, (frames, shape, count) in enumerate(zip(parts, shapes, counts, strict=True)):
-            seed, share = int(mix(self.seed, number, -7)[0] >> 33), count / sum(counts)
-            size = math.ceil(cache_size * share)
-            windows = self._windows(self._cached(frames, size, parts), shape, seed)
-            pool = self.pool and max(math.ceil(self.pool * count / sum(counts)), 1)
-            ordered.append(self._ordered(windows, pool, seed))
+        pools = [self.pool and max(math.ceil(self.pool * n / sum(counts)), 1) for n in counts]
+        caches, ordered = self._cache_sizes(parts, counts, pools), []
+        for number, (frames, shape) in enumerate(zip(parts, shapes, strict=True)):
+            seed = int(mix(self.seed, number, -7)[0] >> 33)
+            windows = self._windows(self._cached(frames, caches[number], parts), shape, seed)
+            ordered.append(self._ordered(windows, pools[number], seed))
         mixed = Dataset.mix(*ordered, probabilities=counts, length=sum(counts), seed=self.seed)
         return mixed, facts_of(mixed._node)
+
+    def _cache_sizes(
+        self, parts: list[StoreSource], counts: list[int], pools: list[int | None]
+    ) -> list[int]:
+        """By the bytes of each source's pool, or without pools by its windows."""
+        costs = [row_cost(self._cached(frames, None, parts)) for frames in parts]
+        weights = [
+            rounded_pool(pool) * cost if pool and count else count
+            for count, pool, cost in zip(counts, pools, costs, strict=True)
+        ]
+        total = machine.default_cache_size() if self.cache_size is None else self.cache_size
+        wholes = [frames.bound * cost for frames, cost in zip(parts, costs, strict=True)]
+        return _divided(total, weights, wholes)
 
     def _frames(self, source: StoreSource, resizes: list[Resize]) -> StoreSource:
         for resize in resizes:
@@ -109,6 +122,16 @@ class Recipe:
         if not self.shuffle:
             return windows
         return windows.shuffle(seed, buffer_size=pool, whole_runs=self.whole_runs)
+
+
+def _divided(total: int, weights: list[int], limits: list[int]) -> list[int]:
+    """Shares by weight. What one cannot use goes to the others, and the last takes the rest."""
+    shares, weight = [0] * len(weights), sum(weights)
+    for at in sorted(np.flatnonzero(weights), key=lambda at: limits[at] / weights[at]):
+        share = total * weights[at] // weight
+        shares[at] = share if weight == weights[at] else min(share, limits[at])
+        total, weight = total - shares[at], weight - weights[at]
+    return shares
 
 
 def _resizes_for(resizes: list[Resize], sources: list[StoreSource]) -> list[list[Resize]]:

@@ -19,7 +19,8 @@ from dataloader.graph.trees import arrays_of
 SOURCE = f"{INFO}/source"
 
 _IS_PAD = f"{INFO}/is_pad"
-_BLOCK = 64
+_BLOCK, _STREAM_BLOCK = 64, 8
+_MOST_STREAMS = 64
 _MOST_ITEMS = 3 * 10**9  # so that a position times a count fits int64
 
 
@@ -29,15 +30,15 @@ class Mix(Node):
     The children are spread evenly. Positions are first permuted within small blocks, or the
     pattern's period could give a rank only one child.
 
-    A pool needs every eighth of its items on the same rank. So with a pool below, the children's
-    items are laid end to end and dealt to eight streams, which are mixed apart and take turns.
+    A pool needs each of its lanes on one rank. So with a pool below, the children's items are laid
+    end to end and dealt to streams, which are mixed apart and take turns.
     """
 
     def __init__(self, children: Sequence[Node], counts: Sequence[int], seed: int) -> None:
         super().__init__(*children)
         self.counts, self.seed, self.length, self.varies = list(counts), seed, sum(counts), True
-        is_pooled = any(isinstance(node, PooledShuffle) for node in self.walk())
-        self.streams = LANE_MULTIPLE if is_pooled else 1
+        lanes = sum(node.lanes for node in self.walk() if isinstance(node, PooledShuffle))
+        self.streams, self._block = (_streams_for(lanes), _STREAM_BLOCK) if lanes else (1, _BLOCK)
         self._deals = list(map(self._deal, counts, accumulate(counts, initial=0)))
         fields = [_fields_of(child) for child in children]
         union = _union([each for each in fields if each is not None])
@@ -62,7 +63,8 @@ class Mix(Node):
             own, period = request[is_own], max(child.bound, 1)
             # Exact, though the epochs of an endless repeat are huge.
             laps, rest = np.divmod(own.epochs, period)
-            draws = rest.astype(object) * count + (before * self.streams + first)[is_own]
+            kind = np.int64 if (period + 1) * count < 2**63 else object
+            draws = rest.astype(kind) * count + (before * self.streams + first)[is_own]
             passes = laps * count + (draws // period).astype(np.int64)
             located.append((child, own.at((draws % period).astype(np.int64), passes)))
             others = ~is_own
@@ -74,8 +76,8 @@ class Mix(Node):
         many it has there, how many together with the later children, and its head start."""
         first = (np.arange(self.streams) - start) % self.streams
         total = self._dealt(self.bound - start, first)
-        # The streams are staggered, or a rare child would come in bursts.
-        lead = total * (self.streams - 1 - first) // self.streams
+        # The streams are staggered, for each child in another order, or it would come in bursts.
+        lead = total * permute(first, self.streams, mix(self.seed, start, -9)) // self.streams
         return np.stack([first, self._dealt(count, first), total, lead])
 
     def _places(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
@@ -84,10 +86,10 @@ class Mix(Node):
         # Or the same ranks would get a child's odd items in every epoch.
         turn = below(self.streams, self.seed, request.epochs, -8)
         stream = (stream + turn * (step < self.bound // self.streams)) % self.streams
-        block, offset = np.divmod(step, length := _BLOCK // self.streams)
-        sizes = np.minimum(self._dealt(self.bound, stream) - block * length, length)
+        block, offset = np.divmod(step, self._block)
+        sizes = np.minimum(self._dealt(self.bound, stream) - block * self._block, self._block)
         key = mix(self.seed, request.epochs, block * self.streams + stream, -5)
-        return block * length + permute(offset, sizes, key), stream
+        return block * self._block + permute(offset, sizes, key), stream
 
     def _dealt(self, count: int, firsts: np.ndarray) -> np.ndarray:
         """How many of `count` items go to the streams that begin with the items `firsts`."""
@@ -110,6 +112,12 @@ class Mix(Node):
                     item = Container(item).merge(extra)
                 items[row] = item
         return items
+
+
+def _streams_for(lanes: int) -> int:
+    """A power of two. A block should reach each lane about once, or it would disorder the lane."""
+    fitting = max(lanes // _STREAM_BLOCK, LANE_MULTIPLE)
+    return min(1 << fitting.bit_length() - 1, _MOST_STREAMS)
 
 
 def counts_for(lengths: Sequence[int], probabilities: Any, factors: Any, length: Any) -> list[int]:

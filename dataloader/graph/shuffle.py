@@ -85,9 +85,13 @@ class PooledShuffle(Shuffle):
         return (number * self.lanes + is_long * (self.lanes - 1)) // alike
 
 
+def rounded_pool(buffer_size: int) -> int:
+    return -(-buffer_size // POOL_UNIT) * POOL_UNIT
+
+
 def pooled(child: Node, seed: int, buffer_size: int, whole_runs: bool | None) -> Shuffle:
     """A format never chooses the order, or converting data would change it."""
-    if (pool := -(-buffer_size // POOL_UNIT) * POOL_UNIT) >= child.finite_length("shuffle"):
+    if (pool := rounded_pool(buffer_size)) >= child.finite_length("shuffle"):
         return Shuffle(child, seed)
     span = None if whole_runs else sliding_span(child)
     if span and whole_runs is None and (store := decoded_in_groups(child)):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from containers import Container
 from dataloader import Dataset, Mixture, SeqDataLoader
 from dataloader.graph.hashing import digest
+from dataloader.graph.node import Request
 from dataloader.transforms import RandomCrop, Resize
 from tests.support import CodedStore, anchors, exact, noisy
 
@@ -58,15 +59,41 @@ def test_a_mixture_of_pools_spreads_a_rare_source_over_time_and_ranks():
     assert set(is_rare.reshape(-1, 8).sum(0)) == {16}
 
 
+@pytest.mark.parametrize("counts", [[4096] * 30, [100, 900, 9000, 90000], [64, 63936]])
+def test_a_mixture_of_large_pools_is_no_burstier_than_drawing_at_random(counts):
+    sources = [numbers(10**6 * n, 10**5).shuffle(n, buffer_size=8192) for n in range(len(counts))]
+    mixed = Dataset.mix(*sources, probabilities=counts, length=sum(counts))._node
+    for _, own in mixed.locate(Request.of(np.arange(sum(counts)))):
+        np.testing.assert_array_equal(np.sort(own.positions), np.arange(len(own)))
+        share = len(own) / sum(counts)
+        for size in (32, 256):
+            in_batches = np.bincount(own.rows // size, minlength=sum(counts) // size)[:-1]
+            assert in_batches.std() < 1.2 * (size * share * (1 - share)) ** 0.5
+
+
 def test_no_rank_always_gets_the_odd_items_of_a_mixture_of_pools():
     _, mixed = pooled_mix([600, 600], [93, 3])
     is_rare = mixed.repeat(200).batch(200 * 96)[0] >= 10**4
     assert is_rare.reshape(-1, 8).sum(0).min() > 50
 
 
-@pytest.mark.parametrize(("pool", "expected"), [(None, "247ec34e6f32"), (512, "f304789de1bf")])
+@pytest.mark.parametrize(("pool", "expected"), [(None, "247ec34e6f32"), (512, "89e8985d83b0")])
 def test_the_order_of_a_mixture_is_the_one_that_saved_states_refer_to(pool, expected):
     _, mixed = pooled_mix([900, 701, 33], [907, 545, 182], pool)
+    assert digest(mixed.repeat(2).batch(4000)[0]) == expected
+
+
+@pytest.mark.parametrize(
+    ("pool", "expected"),
+    [
+        (4096, "38410dc682a0"),
+        (8192, "9868eb25a8a8"),
+        (32768, "111e814c7a79"),
+        (65536, "50a961e528ee"),
+    ],
+)
+def test_the_order_of_a_mixture_of_large_pools_is_pinned_too(pool, expected):
+    _, mixed = pooled_mix([70000, 70001], [907, 545], pool)
     assert digest(mixed.repeat(2).batch(4000)[0]) == expected
 
 

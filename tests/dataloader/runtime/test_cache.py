@@ -135,6 +135,30 @@ def test_a_pooled_mixture_decodes_a_frame_about_once(world_size):
         assert run(loader) <= 1.3
 
 
+@pytest.mark.parametrize("world_size", [16, 64])
+def test_a_mixture_of_large_pools_decodes_a_frame_about_once_on_many_ranks(world_size):
+    mixture = Mixture([Numbered(195), Numbered(297), Numbered(99)], probabilities=[2, 3, 1])
+    options = {"shuffle_buffer_size": 6144, "cache_size": 2 * 6144 * ROW // world_size}
+    with SeqDataLoader(
+        mixture, 8, 8, rank=5, world_size=world_size, num_workers=0, **options
+    ) as loader:
+        assert run(loader) <= 1.3
+
+
+def test_the_rare_sources_of_a_mixture_get_the_cache_that_their_pools_need():
+    mixture = Mixture([Numbered(40)] * 5, probabilities=[16, 1, 1, 1, 1], length=12000)
+    options = {"shuffle_buffer_size": 640, "cache_size": 3400 * ROW}  # five pools of 512
+    with SeqDataLoader(mixture, 32, 8, num_workers=0, **options) as loader:
+        assert run(loader) <= 1.3
+
+
+def test_what_a_small_source_leaves_of_the_cache_goes_to_the_others():
+    mixture = Mixture([Numbered(1), Numbered(8)], probabilities=[3, 1], length=4000)
+    with SeqDataLoader(mixture, 32, 8, cache_size=9 * 128 * ROW, num_workers=0) as loader:
+        run(loader)
+        assert run(loader) == 0
+
+
 def test_small_keys_that_reach_far_stay_cached_under_a_sliding_pool():
     reads = Counter()
 
