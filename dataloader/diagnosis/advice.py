@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from containers import machine
+from dataloader.diagnosis.pools import Pools
 from dataloader.graph.cache import Cache
-from dataloader.graph.shuffle import POOL_UNIT, PooledShuffle, Shuffle, sliding_span
+from dataloader.graph.shuffle import PooledShuffle, sliding_span
 from dataloader.graph.sources import StoreSource, decoded_in_groups
 from dataloader.graph.window import Window
 from dataloader.runtime.cache.planner import row_cost
@@ -18,8 +19,7 @@ from dataloader.runtime.schedule import BatchSchedule
 WORTHWHILE = 1.1  # a smaller gain is lost in the noise
 
 _MIB = 1 << 20
-# Under the pooled shuffle: frames decoded for each window, and cached for each in the pool.
-_POOLED_DECODES, _POOLED_ROWS = 1.2, 1.5
+_COST = "(less varied batches)"
 
 
 class Change(NamedTuple):
@@ -85,8 +85,10 @@ class Advisor:
         return self._cache_size >= self._whole_size
 
     @property
-    def _is_on_device(self) -> bool:
-        return any(cache.device_keys for cache in self._caches)
+    def _room(self) -> int:
+        """For a larger cache. What a device has to spare is for the user to say."""
+        is_on_device = any(cache.device_keys for cache in self._caches)
+        return 0 if is_on_device else machine.memory().available // 2 // machine.local_ranks()
 
     def _capped(self, gain: float) -> float:
         """The loop's own time stays, and so does the loader's in the calling process."""
@@ -107,34 +109,65 @@ class Advisor:
         return Change("workers", f"use num_workers={count}", {"num_workers": count}, gain)
 
     def _more_cache(self) -> Iterator[Change]:
-        room = machine.memory().available // 2 // machine.local_ranks()
-        size = math.ceil(min(self._whole_size, room) / _MIB) * _MIB
+        size = _whole_mib(min(self._whole_size, self._room))
         is_whole = size >= self._whole_size
-        if not self._is_on_device and (is_whole or size >= 2 * self._cache_size):
-            text = f'use cache_size="{size // _MIB}MiB"' + ", which holds every frame" * is_whole
+        if self._room and (is_whole or size >= 2 * self._cache_size):
+            text = _cache_text(size) + ", which holds every frame" * is_whole
             gain = self._gain_without(1) if is_whole else None
-            yield Change("cache", text, {"cache_size": size}, gain, ends_decoding=is_whole)
+            yield Change("cache", f"use {text}", {"cache_size": size}, gain, ends_decoding=is_whole)
 
     def _pool(self) -> Iterator[Change]:
-        nodes, caches = self.schedule.node.walk(), self._caches
-        shuffles = [node for node in nodes if isinstance(node, Shuffle)]
-        pools = [node for node in shuffles if isinstance(node, PooledShuffle)]
-        needs_runs = any(sliding_span(node) and decoded_in_groups(node) for node in shuffles)
-        if needs_runs and any(node.span for node in pools):
-            text = "use shuffle_whole_runs=True (less varied batches)"
-            yield Change("pool", text, {"shuffle_whole_runs": True})
-        if pools or not shuffles:
-            return
-        files = max(cache.decodes(cache.worth_keeping(None)) for cache in caches)
+        root = self.schedule.node
+        needs_runs = bool(sliding_span(root) and decoded_in_groups(root))
+        present = [node for node in root.walk() if isinstance(node, PooledShuffle)]
+        slides = any(node.span for node in present)
+        pools = Pools(root, self.schedule.world_size, not slides if present else needs_runs)
+        if needs_runs and slides:
+            yield Change(
+                "pool", f"use shuffle_whole_runs=True {_COST}", {"shuffle_whole_runs": True}
+            )
+        if pools.sources and not present:
+            yield from self._new_pool(pools, needs_runs)
+        elif pools.sources and pools.cache_needed > self._cache_size:
+            yield from self._matching_pool_and_cache(pools)
+
+    def _pooled_gain(self, pools: Pools) -> float:
+        files = max(cache.decodes(cache.worth_keeping(None)) for cache in self._caches)
         decodes = self.lately.counts["frames_decoded"] / self.lately.items / files
-        size = self._cache_size or machine.default_cache_size()
-        rows = size / max(*map(row_cost, caches), 1) * self.schedule.world_size
-        pool = int(rows / _POOLED_ROWS / POOL_UNIT) * POOL_UNIT
-        likes_order = any(node.store.likes_order for node in nodes if isinstance(node, StoreSource))
-        if 0 < pool < self.schedule.node.bound and (decodes > _POOLED_DECODES or likes_order):
-            cache = {} if self._cache_size else {"cache_size": size}
-            text = f"use shuffle_buffer_size={pool}" + ", shuffle_whole_runs=True" * needs_runs
-            text += " with a cache" * bool(cache)
-            gain = self._gain_without(max(1 - _POOLED_DECODES / decodes, 0))
-            options = {"shuffle_buffer_size": pool, "shuffle_whole_runs": needs_runs} | cache
-            yield Change("pool", f"{text} (less varied batches)", options, gain)
+        return self._gain_without(max(1 - pools.decodes / decodes, 0))
+
+    def _new_pool(self, pools: Pools, whole_runs: bool) -> Iterator[Change]:
+        """The largest that the cache holds; or the least that trains well, with a cache for it."""
+        size, gain = self._cache_size or machine.default_cache_size(), self._pooled_gain(pools)
+        if (pool := pools.largest_within(size)) < (least := self._least_pool(pools)):
+            pool, size = least, _whole_mib(pools.cache_for(least))
+            if size > min(self._room, self._whole_size):
+                return
+        stores = (node.store for node in self.schedule.node.walk() if isinstance(node, StoreSource))
+        if pool < self.schedule.node.bound and (gain > 1 or any(s.likes_order for s in stores)):
+            text = f"use shuffle_buffer_size={pool}" + ", shuffle_whole_runs=True" * whole_runs
+            options = {"shuffle_buffer_size": pool, "shuffle_whole_runs": whole_runs}
+            if size != self._cache_size:
+                text, options["cache_size"] = f"{text}, {_cache_text(size)}", size
+            yield Change("pool", f"{text} {_COST}", options, gain)
+
+    def _matching_pool_and_cache(self, pools: Pools) -> Iterator[Change]:
+        if (gain := self._pooled_gain(pools)) < WORTHWHILE:
+            return
+        if (size := _whole_mib(pools.cache_needed)) <= min(self._room, self._whole_size):
+            text = f"use {_cache_text(size)}, which the pool needs"
+            yield Change("pool", text, {"cache_size": size}, gain)
+        if (pool := pools.largest_within(self._cache_size)) >= self._least_pool(pools):
+            text = f"use shuffle_buffer_size={pool}, which the cache can hold {_COST}"
+            yield Change("pool", text, {"shuffle_buffer_size": pool}, gain)
+
+    def _least_pool(self, pools: Pools) -> int:
+        return pools.least_for(self.schedule.batch_size)
+
+
+def _whole_mib(size: float) -> int:
+    return math.ceil(size / _MIB) * _MIB
+
+
+def _cache_text(size: int) -> str:
+    return f'cache_size="{_whole_mib(size) // _MIB}MiB"'

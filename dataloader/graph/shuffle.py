@@ -49,7 +49,7 @@ class PooledShuffle(Shuffle):
         """`span` is the frames that a sliding lane holds, or None for whole runs."""
         super().__init__(child, seed)
         self.pool, self.span = pool, span
-        self.lanes = pool // RUN * (RUN // span if span else 1)
+        self.lanes = lanes_of(pool, span)
 
     def label(self) -> str:
         span = f", sliding span={self.span}" if self.span else ""
@@ -83,6 +83,10 @@ class PooledShuffle(Shuffle):
         alike = np.where(is_long, longer, self.lanes - longer)
         number = permute(np.where(is_long, lane, lane - longer), alike, mix(key, 4))
         return (number * self.lanes + is_long * (self.lanes - 1)) // alike
+
+
+def lanes_of(pool: int, span: int | None) -> int:
+    return pool // RUN * (RUN // span if span else 1)
 
 
 def rounded_pool(buffer_size: int) -> int:

@@ -1,0 +1,82 @@
+"""What a pooled shuffle of a SeqDataLoader needs of the cache, and how often it decodes."""
+
+import math
+from typing import NamedTuple
+
+from dataloader.graph.cache import Cache
+from dataloader.graph.node import Node
+from dataloader.graph.shuffle import POOL_UNIT, RUN, PooledShuffle, Shuffle, lanes_of, sliding_span
+from dataloader.graph.window import Window
+from dataloader.runtime.cache.planner import row_cost
+
+# Rows of the cache for each frame in use: the fewest that serve, and what advice plans for.
+_LEAST_ROWS, _AMPLE_ROWS = 1.3, 1.5
+
+
+class _Source(NamedTuple):
+    shuffle: Shuffle
+    window: Window
+    cache: Cache
+
+    @property
+    def decodes(self) -> float:
+        """Frames for each window of a run: the ends of the run and of sequences add to them."""
+        span, stride = self.window.bulky_span, self.window.sampling.stride
+        return min(self.cache.bound / self.window.bound + max(span - stride, 0) / RUN, span)
+
+    def bytes_in_use(self, pool: int, slides: bool) -> float:
+        frames = pool if slides else pool * self.decodes
+        return min(frames, self.cache.bound) * row_cost(self.cache)
+
+    @property
+    def pool_bytes(self) -> float:
+        """As it is. In a mixture, a source that is smaller than its pool is held whole."""
+        if isinstance(self.shuffle, PooledShuffle):
+            return self.bytes_in_use(self.shuffle.pool, bool(self.shuffle.span))
+        return self.bytes_in_use(self.cache.bound, True)
+
+
+class Pools:
+    """Sizes are of the pool over all sources and ranks, and of one rank's cache."""
+
+    def __init__(self, root: Node, world_size: int, whole_runs: bool) -> None:
+        """With `one_per_sequence` there are no `sources`, as no two windows share a frame."""
+        self.sources = [
+            _Source(node, window, cache)
+            for node in root.walk()
+            if isinstance(node, Shuffle) and isinstance(window := node.child, Window)
+            if isinstance(cache := window.child, Cache)
+        ]
+        self._world_size = world_size
+        self._spans = [None if whole_runs else sliding_span(each.window) for each in self.sources]
+
+    @property
+    def decodes(self) -> float:
+        return max(source.decodes for source in self.sources)
+
+    @property
+    def cache_needed(self) -> float:
+        """By the pools that the graph has."""
+        return _LEAST_ROWS * sum(source.pool_bytes for source in self.sources) / self._world_size
+
+    def least_for(self, batch_size: int) -> int:
+        """With as many lanes as a global batch has windows. Fewer cost accuracy."""
+        lanes = min(lanes_of(POOL_UNIT, span) for span in self._spans)
+        return math.ceil(batch_size * self._world_size / lanes) * POOL_UNIT
+
+    def largest_within(self, cache_size: int) -> int:
+        return (int(cache_size / self._unit_bytes) - self._rounding) * POOL_UNIT
+
+    def cache_for(self, pool: int) -> float:
+        return (pool // POOL_UNIT + self._rounding) * self._unit_bytes
+
+    @property
+    def _rounding(self) -> int:
+        """Units by which the sources' pools may exceed the whole."""
+        return len(self.sources) - 1
+
+    @property
+    def _unit_bytes(self) -> float:
+        pairs = zip(self.sources, self._spans, strict=True)
+        most = max(source.bytes_in_use(POOL_UNIT, bool(span)) for source, span in pairs)
+        return _AMPLE_ROWS * max(most, 1) / self._world_size
