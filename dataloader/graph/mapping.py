@@ -97,6 +97,8 @@ def wants_info(fn: Any, usage: str, argument_count: int) -> bool:
     """Whether `fn` has a parameter named `window_info`. Raises unless it can be called so."""
     if not callable(fn):
         raise TypeError(f"expected a function, called as {usage}, but got {fn!r:.60}")
+    if isinstance(fn, type) and any("__call__" in vars(base) for base in fn.__mro__):
+        raise TypeError(f"{fn.__name__} is a class; pass an instance, as in {fn.__name__}()")
     try:
         signature = inspect.signature(fn, follow_wrapped=False)
     except (TypeError, ValueError):  # some built-ins have none

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from containers import Container
-from dataloader import Dataset
+from dataloader import Dataset, transforms
 from tests.support import CodedStore, run_python
 
 Pair = collections.namedtuple("Pair", ["x", "y"])
@@ -172,6 +172,7 @@ def test_an_endless_dataset_resumes_anywhere(workers):
         (lambda d: d.repeat()[-3:], "counts from the end"),
         (lambda d: d[:0].repeat(), "empty dataset"),
         (lambda d: d.filter([1, 2]), "10 booleans"),
+        (lambda d: d.map(transforms.ToFloat), r"a class; pass an instance, as in ToFloat\(\)"),
         (lambda d: d.map(lambda x, rng: x), r"cannot be called as fn\(item\)"),
         (lambda d: d.map(lambda x: None)[0], "returned None.*item 0"),
         (lambda d: d.map(np.zeros).batch(2)[0], "resize or pad.*item 1"),
