@@ -49,8 +49,7 @@ def _is_passing(cause: BaseException | None) -> bool:
 
 def _without_stalls(options: dict[str, Any]) -> dict[str, Any]:
     """For HTTP, whose client would wait five minutes for a server that has gone silent."""
-    import aiohttp
-
+    aiohttp = import_extra("aiohttp", "remote", "an HTTP URL")
     limit = aiohttp.ClientTimeout(sock_connect=_STALL_SECONDS, sock_read=_STALL_SECONDS)
     return options | {"client_kwargs": {"timeout": limit} | (options.get("client_kwargs") or {})}
 
