@@ -132,6 +132,10 @@ class FormatStore(Store):
         """What the data set should have, and does not."""
         return []
 
+    def ignored(self) -> list[str]:
+        """What the data set has, and is not read."""
+        return []
+
     def gaps(self) -> list[str]:
         """Where frames seem to be missing between those that the store has."""
         return []

@@ -126,7 +126,7 @@ class TrackStore(RowStore):
     def __init__(
         self, name: str, lengths: Sequence[int], tracks: Mapping[str, Track], findings: Findings
     ) -> None:
-        self._name, self._tracks, self._lacks = name, dict(tracks), findings.lacks
+        self._name, self._tracks, self._findings = name, dict(tracks), findings
         self.lengths = np.array(lengths, np.int64)
         self.lengths.flags.writeable = False
         self._sequences = Spans(self.lengths)
@@ -143,8 +143,8 @@ class TrackStore(RowStore):
         self.worth_loading = {key for key, track in self._tracks.items() if track.is_small}
         if partial:
             notes.append(
-                f"{some(map(repr, partial), 6)}: in some frames only, so left out. Named in keys=, "
-                f"such a key is zero-filled, with a mask under {keys.PRESENT[:-1]}"
+                f"{some(map(repr, partial), 6)}: in some frames only, so left out unless "
+                f"named in keys=. It is then zero-filled, with a mask under {keys.PRESENT[:-1]}"
                 if len(partial) < len(tracks)
                 else f"no key is in all frames, so each is zero-filled: see {keys.PRESENT[:-1]}"
             )
@@ -224,7 +224,10 @@ class TrackStore(RowStore):
         return (self._tracks[key].faults() for key in keys)
 
     def lacks(self) -> list[str]:
-        return self._lacks
+        return self._findings.lacks
+
+    def ignored(self) -> list[str]:
+        return self._findings.ignored
 
     def file_of(self, frame: int) -> str | None:
         places = ((key, self._locate(frame, key)) for key in self.schema)

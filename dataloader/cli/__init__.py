@@ -1,5 +1,6 @@
 """The `framefeed` command, one module per subcommand."""
 
+import re
 import warnings
 from typing import Any
 
@@ -20,6 +21,8 @@ from dataloader.cli.tune import tune
 from dataloader.cli.unpack import unpack
 from dataloader.cli.view import view
 
+_ARGUMENT = re.compile(r"(?<!\S)([a-z_]+=|[a-z]+_[a-z_]+)(?=[ ,.;]|$)")
+
 
 class _BriefUsageError(click.ClickException):
     exit_code = 2
@@ -38,9 +41,20 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except click.UsageError as error:
-            raise _BriefUsageError(error.format_message()) from None
+            raise _BriefUsageError(self._with_flags(ctx, error.format_message())) from None
         except (OSError, ValueError, IndexError, ImportError, MemoryError, WorkerError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(self._with_flags(ctx, str(error))) from error
+
+    def _with_flags(self, ctx: click.Context, message: str) -> str:
+        """The library names its arguments, as in "skip=" or "cache_size"; a command has flags."""
+        command = self.commands.get(ctx.invoked_subcommand or "", self)
+        flags = {flag for parameter in command.params for flag in parameter.opts}
+
+        def flag_for(name: re.Match[str]) -> str:
+            flag = f"--{name[0].rstrip('=').replace('_', '-')}"
+            return flag if flag in flags else name[0]
+
+        return _ARGUMENT.sub(flag_for, message)
 
 
 @click.group(

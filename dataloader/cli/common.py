@@ -1,11 +1,13 @@
 """What the commands on a data set share: options, opening it, and running pieces in workers."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import click
 
+from containers import arguments
 from containers.formats import open_preferring
 from containers.store import FormatStore
 from dataloader.pieces import in_order
@@ -40,6 +42,31 @@ store_options = click.option(
     callback=_parse_options,
     help="An option of open_store, its value as JSON or text. Repeatable.",
 )
+
+
+def _parse_skips(
+    _: click.Context, __: click.Parameter, texts: Sequence[str]
+) -> list[tuple[int, int | None]]:
+    matches = [re.fullmatch(r"(\d+)(?::(\d+))?", text) for text in texts]
+    if None in matches:
+        raise click.BadParameter("expected SEQUENCE or SEQUENCE:FRAME, as in 3:19")
+    return [(int(m[1]), int(m[2]) if m[2] else None) for m in matches if m]
+
+
+skip = click.option(
+    "--skip",
+    multiple=True,
+    metavar="SEQUENCE[:FRAME]",
+    callback=_parse_skips,
+    help="Leave out this sequence, or this frame of it. Repeatable.",
+)
+
+
+def byte_count(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None else arguments.byte_count("it", text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def key_choice(command: Callable[..., T]) -> Callable[..., T]:

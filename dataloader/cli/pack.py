@@ -8,17 +8,18 @@ from typing import Any
 
 import click
 
-from containers import arguments
 from containers.formats import local_path, stored_keys
 from containers.formats.manifest import Manifest
 from containers.formats.packed.layout import SHARD_BYTES
 from containers.formats.views.resized import Resized
-from containers.formats.views.selection import choose
 from containers.imaging import geometry
+from containers.index_map import Skips
+from containers.keys import PRESENT
 from containers.store import FormatStore
+from containers.tools.conversion import sample
 from containers.tools.pack import Packing
 from dataloader import ranks
-from dataloader.cli import common
+from dataloader.cli import common, conversion
 from dataloader.pieces import in_order
 from dataloader.runtime.budget import size_text
 
@@ -40,11 +41,10 @@ def _sizes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dic
     return {m[1] or "": (int(m[2]), int(m[3] or m[2])) for m in matches if m}
 
 
-def _shard_size(_: click.Context, __: click.Parameter, text: str) -> int:
-    try:
-        return arguments.integer("it", arguments.byte_count("it", text), minimum=1)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def _shard_size(context: click.Context, parameter: click.Parameter, text: str) -> int:
+    if not (size := common.byte_count(context, parameter, text)):
+        raise click.BadParameter("it must be at least 1 byte")
+    return size
 
 
 @click.command(epilog="Example: framefeed pack recordings/ packed/ --codec fast --resize 224x224")
@@ -69,6 +69,7 @@ def _shard_size(_: click.Context, __: click.Parameter, text: str) -> int:
     help="For all pictures, or for one key. Depth and masks take the nearest pixel. Repeatable.",
 )
 @common.key_choice
+@common.skip
 @click.option("--shard-size", default=f"{SHARD_BYTES >> 30}GiB", callback=_shard_size)
 @common.store_options
 @common.num_workers
@@ -81,6 +82,7 @@ def pack(
     sizes: dict[str, geometry.Size],
     keys: tuple[str, ...],
     exclude: tuple[str, ...],
+    skip: Skips,
     shard_size: int,
     store_options: dict[str, Any],
     num_workers: int | None,
@@ -91,7 +93,7 @@ def pack(
     After a kill, run the same command again. Under torchrun, the ranks share the shards.
     """
     root, source = local_path(dst), common.opened(src, store_options)
-    store = choose(source, keys or None, exclude)
+    store = conversion.chosen(source, keys, exclude, skip)
     store = Resized(store, sizes) if sizes else store
     for_images = codecs.pop("", "original")
     stored = stored_keys.choose("packed", store.schema, codecs, for_images)
@@ -105,6 +107,7 @@ def pack(
         for number in shards:
             packing.write(number, results)
     report = _report(packing.finish(), source, store, len(shards))
+    report |= conversion.shortfalls(source, store, exclude)
     if packing.was_whole and world_size == 1:
         warnings.warn(
             f"{dst} was packed already; remove it if the source has changed", stacklevel=1
@@ -117,14 +120,14 @@ def _report(
 ) -> dict[str, Any]:
     return {
         "finished": found.is_whole,
-        "sequences": len(source.lengths),
-        "frames": int(source.lengths.sum()),
+        "sequences": len(store.lengths),
+        "frames": int(store.lengths.sum()),
         "shards": len(found.shards),
         "shards_written": written,
         "bytes": sum(found.shards),
         "keys": {
             key: {
-                "codec": stored.codec,
+                "codec": _codec_used(store, key, stored.codec),
                 "shape": list(stored.field.shape),
                 "resized": stored.field.shape != source.schema[key].shape,
                 "scaled": key in getattr(store, "scaled_intrinsics", ()),
@@ -132,6 +135,13 @@ def _report(
             for key, stored in found.keys.items()
         },
     }
+
+
+def _codec_used(store: FormatStore, key: str, codec: str) -> str:
+    """A key that only some frames have may have files where none is sampled."""
+    if codec != "original" or PRESENT + key in store.schema:
+        return codec
+    return codec if any(store.image_file(each[0], key) for each in sample(store)) else "fast"
 
 
 def _text(report: dict[str, Any], dst: str) -> str:
@@ -145,4 +155,4 @@ def _text(report: dict[str, Any], dst: str) -> str:
     for key, facts in report["keys"].items():
         change = f", resized to {facts['shape']}" * facts["resized"] + ", scaled" * facts["scaled"]
         lines.append(f"  {key}: {facts['codec']}{change}")
-    return "\n".join(lines)
+    return "\n".join(lines + conversion.shortfall_lines(report))

@@ -1,7 +1,7 @@
 """Try the changes that could make a loader faster, and measure each."""
 
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ import numpy as np
 
 from containers.formats import stored_keys
 from containers.formats.packed.layout import SHARD_BYTES
-from containers.formats.views.base import View
+from containers.formats.views.selection import Stretches
 from containers.store import FormatStore
 from containers.tools.pack import Packing
 from dataloader.diagnosis.advice import WORTHWHILE, Advisor, Change
@@ -33,21 +33,14 @@ _NO_CACHE = {"cache_size": 0, "device_cache_size": None}
 _FILLING = "with the cache still filling"
 
 
-class _Sample(View):
-    """The first chosen frames, with a sequence for each stretch of them."""
+class _Sample(Stretches):
+    """The first chosen frames."""
 
     def __init__(self, chosen: StoreSource, count: int) -> None:
-        super().__init__(chosen.store)
+        super().__init__(chosen.store, chosen.index)
         edges = chosen.index._runs.edges
         self.lengths, self.splits = np.diff([*edges[edges < count], count]), {}
         self.count, self.share = count, count / chosen.store.lengths.sum()
-        self._index = chosen.index
-
-    def _frames(self, frames: Any) -> Any:
-        return self._index._frames(frames)
-
-    def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
-        return iter(())
 
 
 class _Result(NamedTuple):

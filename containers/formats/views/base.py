@@ -58,6 +58,9 @@ class View(RowStore):
     def lacks(self) -> list[str]:
         return self._store.lacks()
 
+    def ignored(self) -> list[str]:
+        return self._store.ignored()
+
     def entry_for(self, keys: Sequence[str]) -> Entry | None:
         if self._changed.keys() & keys or self.lengths is not self._store.lengths:
             return None

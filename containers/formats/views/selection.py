@@ -8,7 +8,7 @@ import numpy as np
 from containers import arguments, keys
 from containers.container import Container
 from containers.formats.views.base import View
-from containers.index_map import Spans, limit_lengths
+from containers.index_map import SequenceIndexMap, Spans, limit_lengths
 from containers.schema import Schema
 from containers.store import FormatStore
 
@@ -84,6 +84,25 @@ class Shortened(View):
     def _frames(self, frames: Any) -> Any:
         sequence, frame = self._ours.locate(frames)
         return self._theirs.edges[sequence] + frame
+
+    def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
+        return iter(())
+
+
+class Stretches(View):
+    """The frames that `index` chooses, with a sequence for each stretch of them without a gap."""
+
+    def __init__(self, store: FormatStore, index: SequenceIndexMap) -> None:
+        super().__init__(store)
+        self.lengths, self._index = index._run_lengths(), index
+        origins, _ = index._stored.locate(index._run_starts)
+        self.splits = {
+            name: np.flatnonzero(np.isin(origins, members)).tolist()
+            for name, members in store.splits.items()
+        }
+
+    def _frames(self, frames: Any) -> Any:
+        return self._index._frames(frames)
 
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         return iter(())

@@ -3,7 +3,9 @@ import json
 import pytest
 
 from containers import open_store
+from dataloader import SeqDataLoader
 from dataloader.cli import main
+from tests.containers.formats.videos import write_video
 from tests.support import command, snapshot, write_dataset
 
 
@@ -33,6 +35,35 @@ def test_mistakes_get_one_line(data, monkeypatch, words, message):
     monkeypatch.chdir(data)
     result = command("bench", *words)
     assert result.exit_code == 1 and message in result.output and result.output.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--shuffle-whole-runs"], "--shuffle-whole-runs needs a --shuffle-buffer-size"),
+        (["--cache-size", "2gigs"], "'--cache-size'"),
+        (["--device-cache-size", "1GiB"], "--device-cache-size needs a device"),
+        (["--offsets", "{action}"], "no JSON"),
+        (["--skip", "1-2"], "SEQUENCE:FRAME"),
+    ],
+)
+def test_a_mistake_in_benchs_flags_is_named_by_its_flag(data, words, message):
+    result = command("bench", data, *words)
+    assert result.exit_code == 2 and message in result.output
+
+
+def test_bench_takes_offsets_and_skips(data):
+    words = ["--offsets", '{"action": [0, 1]}', "--keys", "*rgb", "--keys", "action", "--skip", 0]
+    result = command("bench", data, *words, "--seconds", 0.1, "--no-trials", "--json")
+    with SeqDataLoader(data, 99, 2, skip=[(0, None)], num_workers=0) as loader:
+        [batch] = loader
+    assert json.loads(result.stdout)["frames_decoded"] == batch.batch_size
+
+
+def test_bench_warns_of_a_sliding_pool_on_long_groups_of_pictures(tmp_path):
+    words = ["--window-size", 2, "--shuffle-buffer-size", 512, "--num-workers", 0, "--no-trials"]
+    result = command("bench", write_video(tmp_path / "a.mp4", 600), *words, "--seconds", 0.01)
+    assert "Warning: video at" in result.stderr and "shuffle_whole_runs=True" in result.stderr
 
 
 @pytest.mark.parametrize("name", main.commands)

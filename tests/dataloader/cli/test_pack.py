@@ -1,9 +1,13 @@
 import json
+from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 
 from containers import DataError, Writer, open_store
+from containers.formats import manifest
+from tests.containers.formats.test_zarr import put
 from tests.support import (
     ROOT,
     CodedStore,
@@ -191,3 +195,53 @@ def test_bad_options_are_named_before_anything_is_made(data, tmp_path, words, co
     result = command("pack", data, tmp_path / "packed", *words)
     assert result.exit_code == code and message in result.output
     assert not (tmp_path / "packed").exists()
+
+
+@pytest.mark.parametrize("name", ["pack", "unpack"])
+def test_skip_leaves_out_a_damaged_frame_and_no_window_spans_the_gap(name, tmp_path):
+    with Writer(source := tmp_path / "source") as writer:
+        for number in range(3):
+            with writer.sequence() as sequence:
+                for frame in range(5):
+                    sequence.append({"rgb": np.full((40, 40, 3), 10 * number + frame, np.uint8)})
+    with manifest.editing(source) as found:
+        manifest.save(source, replace(found, splits={"train": [0, 1], "test": [2]}))
+    [damaged] = source.glob("frames/000001/*/000002.*")
+    damaged.write_bytes(damaged.read_bytes()[:40])
+    result = command(name, source, tmp_path / "failed", "--num-workers", 0)
+    assert result.exit_code == 1 and "with --skip or its key with --exclude" in result.output
+    assert run(name, source, tmp_path / "copy", "--skip", "1:2", "--skip", 0)["frames"] == 9
+    copy = open_store(tmp_path / "copy")
+    assert copy.lengths.tolist() == [2, 2, 5]
+    assert {name: list(own) for name, own in copy.splits.items()} == {"train": [0, 1], "test": [2]}
+    assert copy.read(range(9)).rgb[:, 0, 0, 0].tolist() == [10, 11, 13, 14, 20, 21, 22, 23, 24]
+
+
+@pytest.mark.parametrize("name", ["pack", "unpack"])
+def test_the_report_names_a_partial_key_that_is_left_out(name, tmp_path):
+    with h5py.File(source := tmp_path / "a.hdf5", "w") as file:
+        file["data/demo_0/action"] = file["data/demo_1/action"] = np.zeros((3, 2))
+        file["data/demo_1/force"] = np.ones((3, 2))
+    result = command(name, source, tmp_path / "a", "--num-workers", 0)
+    assert "Not copied:\n  'force': in some frames only" in result.stdout
+    assert not run(name, source, tmp_path / "b", "--exclude", "force")["not_copied"]
+    kept = run(name, source, tmp_path / "c", "--keys", "*", "--keys", "force")
+    assert not kept["not_copied"]
+    assert open_store(tmp_path / "c").read(range(6)).force[:, 0].tolist() == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["pack", "unpack"])
+def test_the_report_says_that_the_source_is_incomplete(name, tmp_path):
+    put(source := tmp_path / "a.zarr", "meta/episode_ends", np.array([4]), (1,))
+    put(source, "data/action", np.ones((6, 2)), (2, 2))
+    report = run(name, source, tmp_path / "a")
+    assert report["not_copied"] == ["data/action has 2 rows past the last episode"]
+    assert not report["source_lacks"]
+    (source / "data/action/1.0").unlink()
+    result = command(name, source, tmp_path / "b", "--num-workers", 0)
+    assert "incomplete, which the copy does not show:\n  data/action lacks chunks" in result.stdout
+
+
+def test_the_report_says_where_there_were_no_files_to_keep(demo_data, tmp_path):
+    keys = run("pack", demo_data, tmp_path / "a", "--resize", "obs/depth=8")["keys"]
+    assert (keys["obs/rgb"]["codec"], keys["obs/depth"]["codec"]) == ("original", "fast")
