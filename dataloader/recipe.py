@@ -1,6 +1,5 @@
 """The graph below SeqDataLoader's transform, for one source or for a mixture."""
 
-import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
@@ -71,7 +70,8 @@ class Recipe:
             with naming_source(number):
                 sizes.append(len(self._windows(Cache(frames, 0), shape, 0)))
         counts = counts_for(sizes, mixture.probabilities, mixture.factors, mixture.length)
-        pools = [self.pool and max(math.ceil(self.pool * n / sum(counts)), 1) for n in counts]
+        # Not rounded up, or the one odd window of a count could add 512 to its pool.
+        pools = [self.pool and max(round(self.pool * n / sum(counts)), 1) for n in counts]
         caches, ordered = self._cache_sizes(parts, counts, pools), []
         for number, (frames, shape) in enumerate(zip(parts, shapes, strict=True)):
             seed = int(mix(self.seed, number, -7)[0] >> 33)

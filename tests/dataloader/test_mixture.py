@@ -71,6 +71,11 @@ def test_a_mixture_of_large_pools_is_no_burstier_than_drawing_at_random(counts):
             assert in_batches.std() < 1.2 * (size * share * (1 - share)) ** 0.5
 
 
+def test_sources_of_equal_weight_get_equal_pools_in_an_epoch_of_odd_length():
+    mixture = Mixture([CodedStore([5000]), CodedStore([5000])], probabilities=[1, 1], length=9999)
+    assert repr(SeqDataLoader(mixture, 4, shuffle_buffer_size=2048)).count("size=1024)") == 2
+
+
 def test_no_rank_always_gets_the_odd_items_of_a_mixture_of_pools():
     _, mixed = pooled_mix([600, 600], [93, 3])
     is_rare = mixed.repeat(200).batch(200 * 96)[0] >= 10**4
