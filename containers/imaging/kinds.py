@@ -132,7 +132,20 @@ def some_pictures(
         raise ValueError(
             f"{user} found no picture with its channels last; name its keys, of {listed:.300}"
         )
+    for key in found:
+        if has_three_colours("", schema[key]) and re.search("rgb|colou?r", key, re.IGNORECASE):
+            _warn_if_exact(key, user)
     return found
+
+
+def _warn_if_exact(key: str, user: str) -> None:
+    """Labels and depth are stored as colours too, so a name of both kinds could be either."""
+    if word := re.search(_EXACT_WORDS, key, re.IGNORECASE):
+        warnings.warn(
+            f"{user} takes {key!r} for depth or a mask, not for colour, as it contains "
+            f"{word[0]!r}. Say which it is with rename=, by a name of only one kind",
+            stacklevel=3,
+        )
 
 
 def cameras(schema: Mapping[str, Field]) -> dict[str, frozenset[str]]:

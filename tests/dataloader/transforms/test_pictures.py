@@ -330,3 +330,14 @@ def test_a_pattern_that_finds_no_colour_names_what_it_finds(keys, dtype):
 def test_the_size_of_a_mask_that_is_no_picture_makes_none():
     others = {"image_code": rng().random((1, 16, 10)), "token_mask": np.ones((1, 16, 10), bool)}
     assert (RandomFlip(1)(scene(1).merge(others), rng()).image_code == others["image_code"]).all()
+
+
+def test_colours_under_a_name_of_depth_get_a_warning_until_they_are_renamed():
+    picture = np.full((2, 8, 8, 3), 51, np.uint8)
+    store = MemoryStore({"wrist/rgb": picture, "depth_camera/rgb": picture})
+    options = {"transform": ToFloat(), "num_workers": 0}
+    with pytest.warns(UserWarning, match="'depth_camera/rgb' for depth or a mask.*rename="):
+        [batch] = SeqDataLoader(store, 2, **options)
+    assert batch.depth_camera.rgb.dtype == np.uint8
+    [batch] = SeqDataLoader(store, 2, rename={"depth_camera": "front"}, **options)
+    assert (batch.front.rgb == np.float32(0.2)).all()
