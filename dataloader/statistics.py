@@ -13,6 +13,9 @@ from containers.keys import INFO, PRESENT, Patterns
 from containers.schema import Arrays, allocate, byte_size
 from containers.store import FormatStore
 from containers.tools.statistics import Tally
+from dataloader.graph.node import Request
+from dataloader.graph.reader import Reader
+from dataloader.graph.sources import StoreSource
 from dataloader.pieces import in_order
 from dataloader.sources import (
     Mixture,
@@ -96,7 +99,11 @@ def _tallies(
     fields = {key: store.schema[key] for key in store.choose(list(shapes), None)}
 
     def tally(positions: range) -> dict[str, Tally]:
-        store.read_into(index.frames(positions), out := allocate(fields, len(positions)))
+        out = allocate(fields, len(positions))
+        try:
+            store.read_into(index.frames(positions), out)
+        except (OSError, ValueError):  # again in the loader's way, which names the frame
+            StoreSource(store, index).fill(Request.of(positions), out, Reader())
         present = {key: out[key][out.get(PRESENT + key, slice(None))] for key in shapes}
         rows = {key: present[key].reshape(-1, math.prod(shapes[key])) for key in shapes}
         return {key: Tally.of(rows[key], with_tables) for key in shapes}

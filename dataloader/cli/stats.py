@@ -27,6 +27,7 @@ def _sequences(_: click.Context, __: click.Parameter, text: str | None) -> list[
 @common.key_choice
 @click.option("--sequences", callback=_sequences, help="Only these, as in 0-9,12.")
 @click.option("--split", help="Only the sequences of this stored split.")
+@common.skip
 @click.option(
     "--quantile",
     "quantiles",

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from containers import Writer
 from containers.formats.memory import MemoryStore
 from dataloader import Mixture, compute_statistics, statistics
 from tests.support import CodedStore, command
@@ -86,3 +87,17 @@ def test_a_mixture_pools_each_key_over_the_sources_that_have_it():
 def test_pictures_stored_channels_first_are_not_measured_unasked():
     store = MemoryStore({"rgb": np.ones((2, 3, 16, 16), np.uint8), "action": np.ones(2)})
     assert set(compute_statistics(store)) == {"action"}
+
+
+def test_a_damaged_file_is_named_with_the_frame_to_skip(tmp_path):
+    with Writer(tmp_path) as writer:
+        for _ in range(2):
+            with writer.sequence() as sequence:
+                for _ in range(3):
+                    sequence.append({"cloud": np.ones(900)})
+    [damaged] = tmp_path.glob("frames/000001/*/000002.npy")
+    damaged.write_bytes(damaged.read_bytes()[:200])
+    with pytest.raises(ValueError, match="sequence 1, frame 2"):
+        compute_statistics(tmp_path, num_workers=0)
+    found = json.loads(command("stats", tmp_path, "--skip", "1:2", "--json").stdout)
+    assert set(found["cloud"]["count"]) == {5}
