@@ -81,6 +81,10 @@ def apply_layout(layout: Any, names: Iterable[str], frame: str = "") -> dict[str
     return places
 
 
+def without_credentials(url: str) -> str:
+    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", url)
+
+
 def some(names: Iterable[object], most: int = 3) -> str:
     """For messages."""
     listed = list(map(str, names))

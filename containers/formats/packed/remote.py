@@ -18,6 +18,7 @@ from containers.formats import manifest
 from containers.formats.packed import layout
 from containers.formats.packed.disk_cache import DiskCache
 from containers.formats.packed.files import Files, IsSound
+from containers.formats.paths import without_credentials
 from containers.index_map import Spans
 
 T = TypeVar("T")
@@ -70,7 +71,7 @@ class RemoteFiles(Files):
         self._is_http = url.startswith(("http://", "https://"))
         self._url = url.partition("?")[0] if self._is_http else url
         self._query = url[len(self._url) :]  # a token for the whole folder
-        self.place = re.sub(r"(?<=://)[^/@]*@|\?.*", "", url).rstrip("/")  # without credentials
+        self.place = without_credentials(url).rstrip("/")
         self._connection: _Connection | None = None
         self._connect()
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from containers import files
+from containers.formats.paths import without_credentials
 from dataloader.training.hook import Hook
 from dataloader.training.trainer import Trainer
 
@@ -18,13 +19,25 @@ class Record(Hook):
     every = None
 
     def __init__(self, record: Mapping[str, Any]) -> None:
-        self._record = {"framefeed": version("framefeed")} | dict(record)
+        self._record = {"framefeed": version("framefeed")} | _without_secrets(record)
 
     def open(self, trainer: Trainer) -> None:
         if not trainer.rank:
             (folder := trainer._folder.needed_by("save_spec")).mkdir(parents=True, exist_ok=True)
             with files.replacing(folder / f"spec_{trainer.iteration}.json") as temporary:
                 temporary.write_text(json.dumps(self._record, indent=2) + "\n")
+
+
+def _without_secrets(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """People share a run's folder."""
+
+    def shown(key: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return _without_secrets(value)
+        is_url = key == "dataset_dir" and isinstance(value, str) and "://" in value
+        return without_credentials(value) if is_url else value
+
+    return {key: shown(key, value) for key, value in tree.items() if key != "storage_options"}
 
 
 def git_state(folder: Path) -> dict[str, Any] | None:

@@ -426,3 +426,12 @@ def test_an_optimiser_that_needs_unsaved_state_says_so(other, tmp_path):
     with pytest.raises(ValueError, match="which the checkpoint's optimiser lacks"):
         resumed(tmp_path, 3, **other)
     assert resumed(tmp_path, 3).iteration == 3
+
+
+def test_a_saved_spec_has_no_credentials(tmp_path):
+    sections = toy(tmp_path, until=[1, "iteration"])
+    options = {"storage_options": {"secret": "SECRET"}, "retries": 3}
+    sections["dataset"] = {"dataset_dir": "https://me:SECRET@host/set?SECRET", "options": options}
+    build(overrides=sections).fit()
+    saved = (tmp_path / "spec_0.json").read_text()
+    assert "SECRET" not in saved and '"https://host/set"' in saved and '"retries": 3' in saved
