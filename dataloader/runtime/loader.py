@@ -132,6 +132,11 @@ class Loader:
         with self._lock:
             self._stop()
 
+    def _restart(self) -> None:
+        """Drop the workers and all that they made. The next batch starts new ones."""
+        with self._lock:
+            self._stop()
+
     def _leave_iterators(self) -> None:
         """Let the state be that of the next iterator, and no longer follow a half-used one."""
         with self._lock:

@@ -36,13 +36,23 @@ def _map(fn: Callable[[Any], Any], batch: Any, where: Callable[[Any], bool]) -> 
     return _pytree.tree_map(apply, batch, is_leaf=where)
 
 
-def size_of(batch: Any) -> int:
-    """The rows of its first array, or else 1."""
+def _first_axis(batch: Any) -> int:
     return next((len(leaf) for leaf in _leaves(batch) if _has_rows(leaf)), 1)
 
 
+def size_of(batch: Any) -> int:
+    """Its windows if it is one of ours; else the rows of its first array, or 1."""
+    sequences = _info(batch).get("sequence")
+    return len(sequences) if sequences is not None and _has_rows(sequences) else _first_axis(batch)
+
+
 def rows(batch: Any, start: int, stop: int) -> Any:
-    size = size_of(batch)
+    if (size := size_of(batch)) != _first_axis(batch):
+        raise ValueError(
+            f"a batch of {size} windows must be cut, to leave out those that even out the ranks or "
+            f"to fit the memory, but its first array has {_first_axis(batch)} rows. Keep the "
+            "windows on the first axis, and reshape or transpose in the step function"
+        )
 
     def is_column(leaf: Any) -> bool:
         is_texts = isinstance(leaf, list | tuple) and all(isinstance(x, str) for x in leaf)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from dataloader.dataset import Dataset
 from dataloader.runtime.loader import Loader
 from dataloader.training import generators
 from dataloader.training.world import World
@@ -39,6 +40,11 @@ class Feed:
     """A loader without a state of its own is resumed by repeating its pass up to the position."""
 
     def __init__(self, loader: Any, device: torch.device, world: World) -> None:
+        if isinstance(loader, Dataset) and loader._node.varies and loader._node.length:
+            raise TypeError(
+                "a Dataset gives the order and draws of epoch 0 in every pass; train on "
+                "dataset.prefetch()"
+            )
         self._loader = loader
         self._device, self._world = device, world
         try:

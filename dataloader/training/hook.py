@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from dataloader.training.clock import Clock
-from dataloader.training.triggers import Trigger, as_trigger, counts_epochs
+from dataloader.training.triggers import Trigger, as_trigger, counts_epochs, watched_metric
 
 if TYPE_CHECKING:
     from dataloader.training.step import Step
@@ -37,6 +38,8 @@ class Hook:
             raise TypeError(
                 f"{type(self).__name__} has no setting {name!r}; all hooks have {known}"
             )
+        if isinstance(function, type) and issubclass(function, Hook):
+            raise TypeError(f"a hook is an instance, not a class: write {function.__name__}()")
         if not (function is None or callable(function)):
             raise TypeError(f"a hook is a Hook or a function of the trainer, got {function!r:.60}")
         vars(self).update(settings, _function=function)
@@ -94,7 +97,14 @@ class Hooks:
         base = hook.name or getattr(hook._function, "__name__", kind)
         names = (f"{base}_{n}" if n else base for n in range(len(taken) + 1))
         entry = _Entry(next(n for n in names if n not in taken), hook, as_trigger(hook.every))
-        self._entries = sorted([*self._entries, entry], key=lambda each: -each.hook.priority)
+        entries = sorted([*self._entries, entry], key=lambda each: -each.hook.priority)
+        for first, later in itertools.combinations(entries, 2):
+            if (metric := watched_metric(first.trigger)).startswith(f"{later.name}/"):
+                raise ValueError(
+                    f"the hook {first.name} would never fire, as it runs before {metric} is "
+                    f"measured. Give it a priority= below {later.hook.priority}"
+                )
+        self._entries = entries
 
     def __getitem__(self, name: str) -> Hook:
         for entry in self._entries:

@@ -14,6 +14,8 @@ import torch
 from torch.optim import Optimizer
 
 from containers import arguments, keys
+from containers.errors import UnknownKeyError
+from dataloader.runtime.loader import Loader
 from dataloader.training import checkpoints, state
 from dataloader.training.clock import Clock, Stopwatch
 from dataloader.training.evaluation import Evaluation
@@ -296,6 +298,10 @@ class Trainer:
         self._started = time.monotonic() - self._clock.second
         if self._run is not None:
             self._feed.pinned = None
+        if self.extras and (only is None or "extras" in only):  # workers hold copies of them
+            validating = [h._evaluation._loader for h in self._hooks if isinstance(h, Validate)]
+            for loader in (each for each in [self.loader, *validating] if isinstance(each, Loader)):
+                loader._restart()
 
     # For hooks
 
@@ -334,7 +340,10 @@ class Trainer:
         self._metric_names.update(self.metrics)
         seen = [name for name in self._metric_names if name.startswith(f"{group}/")]
         if key not in seen and (seen or group not in ("training", *(h.name for h in self._hooks))):
-            raise keys.unknown_key(key, sorted(self._metric_names), "the metric")
+            hint = f"So far there are {sorted(self._metric_names)}"
+            if group == Validate.name and not seen:
+                hint = "Add a Validate hook"
+            raise UnknownKeyError(f"there is no metric {key!r}. {hint}")
         if group != "training" or self._step is None:
             return self.metrics.get(key)
         tally = Tally()

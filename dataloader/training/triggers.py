@@ -177,6 +177,10 @@ def counts_epochs(trigger: Trigger) -> bool:
     return isinstance(trigger, _Counted) and trigger._unit == "epoch"
 
 
+def watched_metric(trigger: Trigger) -> str:
+    return trigger._metric if isinstance(trigger, _Watching) else ""
+
+
 def is_pair(value: Any) -> bool:
     return isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[1], str)
 

@@ -211,6 +211,8 @@ class Builder:
         for key in strangers:
             if key in ivy.TABLE.get(section, {}) and not self.is_ivy:
                 raise ValueError(f'{key} is Ivy Builder\'s option: add "dialect": "ivy"')
+            if self.is_ivy and section == "data_loader" and key in DataLoaderSpec.model_fields:
+                raise ValueError(f'the loader of "dialect": "ivy" has no {key}; ours has it')
             if is_open and key in ("containers_to_skip", "unused_key_chains", "starting_idx"):
                 warnings.warn(
                     f"{key} has an effect only in data_loader, not in {section}", stacklevel=2

@@ -106,6 +106,8 @@ class SpecTrainer(Trainer):
         self.spec = spec
         models = named("network", spec.network, torch.nn.Module).values()
         parameters = [*dict.fromkeys(p for model in models for p in model.parameters())]
+        if "lr" in spec.optimizer_args:
+            raise ValueError("optimizer_args has lr; give it as the trainer's learning_rate")
         optimizer = spec.optimizer_class(parameters, lr=spec.learning_rate, **spec.optimizer_args)
         self._options = SpecOptions(optimizer)
         same = "accumulate", "precision", "compile", "split_on_oom", "update", "steps_per_epoch"

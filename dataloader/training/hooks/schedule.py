@@ -52,6 +52,11 @@ class Schedule(Hook):
         if self._optimizer not in (None, *trainer.optimizers):
             raise ValueError(f"there is no optimizer {self._optimizer!r}: {[*trainer.optimizers]}")
         if self._is_function and not trainer._has_begun:
+            if len(rates := {float(group["lr"]) for group in self._groups(trainer)}) > 1:
+                raise ValueError(
+                    f"a function would give one rate to parameter groups that have {sorted(rates)}"
+                    ". Use torch's LambdaLR, which scales each, or choose one with optimizer="
+                )
             self(trainer)
         elif self._is_resumed:  # the saved rate may be that of another function
             step, rate = self._last["step"], float(self._schedule(self._last["step"]))
@@ -62,9 +67,12 @@ class Schedule(Hook):
 
     def _set_rate(self, trainer: Trainer, step: int, rate: float) -> None:
         self._last = {"step": step, "rate": rate}
-        for name, optimizer in trainer.optimizers.items():
-            for group in optimizer.param_groups if self._optimizer in (None, name) else ():
-                group["lr"] = rate * group.get(FACTOR, 1)
+        for group in self._groups(trainer):
+            group["lr"] = rate * group.get(FACTOR, 1)
+
+    def _groups(self, trainer: Trainer) -> list[dict[str, Any]]:
+        names = [name for name in trainer.optimizers if self._optimizer in (None, name)]
+        return [group for name in names for group in trainer.optimizers[name].param_groups]
 
     def after_step(self, trainer: Trainer, step: Step) -> None:
         if self.every is not None and getattr(self._schedule, "last_epoch", None) != self._count:

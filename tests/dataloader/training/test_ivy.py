@@ -148,6 +148,7 @@ def test_options_without_a_counterpart_warn(name, tmp_path, data):
     ("section", "options", "message"),
     [
         ("trainer", {"dev_strs": ["gpu:0", "gpu:1"]}, "torchrun"),
+        ("data_loader", {"on_error": "skip"}, '"dialect": "ivy" has no on_error'),
         ("trainer", {"save_frq": 1}, "Did you mean 'save_freq'"),
         ("dataset", {"sequence_length": 1}, "Did you mean 'sequence_lengths'"),
         ("trainer", {"out_dir": "a"}, "log_dir and out_dir both set"),

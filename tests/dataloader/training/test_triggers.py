@@ -87,7 +87,7 @@ def test_early_stopping_holds_across_a_resume(tmp_path):
 
 @pytest.mark.parametrize("key", ["training/los", "loss", "validation/loss"])
 def test_a_metric_that_is_never_measured_is_an_error(key):
-    with pytest.raises(ValueError, match=f"the metric: no key matches '{key}'"):
+    with pytest.raises(ValueError, match=f"there is no metric '{key}'"):
         one_weight().fit([(3, "iteration"), Plateau(key)])
 
 
