@@ -21,6 +21,7 @@ from containers.formats import manifest
 from containers.formats.manifest import Manifest
 from containers.formats.packed import layout, records, shard
 from containers.formats.stored_keys import LONGEST_SPAN, StoredKey
+from containers.index_map import Skips
 from containers.store import FormatStore
 from containers.tools import conversion
 
@@ -31,16 +32,23 @@ _LISTED = np.dtype([("number", "<i8"), ("entry", layout.ENTRY)])
 
 class Packing:
     def __init__(
-        self, store: FormatStore, root: Path, keys: Mapping[str, StoredKey], jpeg_quality: int
+        self,
+        store: FormatStore,
+        root: Path,
+        keys: Mapping[str, StoredKey],
+        jpeg_quality: int,
+        skip: Skips = (),
     ) -> None:
+        """`skip` is what the store leaves out of its source."""
         self._store, self._root, self._keys, self._jpeg_quality = store, root, keys, jpeg_quality
+        self._options = jpeg_quality, skip
         self._numbering = layout.Numbering(store.lengths, keys)
         self._work = root / manifest.WORK_FOLDER / "packing"
 
     def begin(self, shard_bytes: int, world_size: int) -> list[int]:
         """Make the plan, or take up the one that is there. Gives the shards still to write."""
         conversion.check_is_free(self._root)
-        source = conversion.fingerprint(self._store, self._keys, self._jpeg_quality)
+        source = conversion.fingerprint(self._store, self._keys, self._options)
         ours = Manifest(
             "packed", self._keys, source=source, is_whole=False, seed=secrets.randbits(52)
         )

@@ -9,22 +9,23 @@ from containers.errors import DataError
 from containers.formats import manifest, stored_keys
 from containers.formats.manifest import Manifest
 from containers.formats.per_frame import ledger, writing
-from containers.index_map import Spans
+from containers.index_map import Skips, Spans
 from containers.store import FormatStore
 from containers.tools import conversion
 
 
 class Unpacking:
-    def __init__(self, store: FormatStore, root: Path) -> None:
+    def __init__(self, store: FormatStore, root: Path, skip: Skips) -> None:
+        """`skip` is what the store leaves out of its source."""
         for empty in np.flatnonzero(store.lengths == 0):
             raise DataError(f"sequence {empty} has no frames, which containers cannot record")
         self._store, self._root, self._sequences = store, root, Spans(store.lengths)
-        self._keys = stored_keys.choose("containers", store.schema)
+        self._keys, self._skip = stored_keys.choose("containers", store.schema), skip
 
     def begin(self) -> list[range]:
         """The pieces to write: all of them, also after a kill, unless the work is finished."""
         conversion.check_is_free(self._root)
-        source = conversion.fingerprint(self._store, self._keys, None)
+        source = conversion.fingerprint(self._store, self._keys, self._skip)
         ours = Manifest("containers", self._keys, source=source, is_whole=False)
         with manifest.editing(self._root) as found:
             if found is None:

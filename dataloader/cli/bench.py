@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from containers import DataError
+from containers.errors import DataError, UnknownKeyError
 from containers.formats.views.selection import choose
 from containers.store import FormatStore
 from dataloader import SeqDataLoader
@@ -26,9 +26,9 @@ def _json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
 def _loader(store: FormatStore, options: dict[str, Any]) -> SeqDataLoader:
     try:
         return SeqDataLoader(store, rank=0, world_size=1, **options)
-    except DataError:
+    except (DataError, UnknownKeyError):
         raise
-    except (ValueError, TypeError, IndexError) as error:
+    except (ValueError, TypeError) as error:
         raise click.UsageError(str(error)) from error
 
 

@@ -50,7 +50,7 @@ def _parse_skips(
     matches = [re.fullmatch(r"(\d+)(?::(\d+))?", text) for text in texts]
     if None in matches:
         raise click.BadParameter("expected SEQUENCE or SEQUENCE:FRAME, as in 3:19")
-    return [(int(m[1]), int(m[2]) if m[2] else None) for m in matches if m]
+    return sorted({(int(m[1]), int(m[2]) if m[2] else None) for m in matches if m}, key=str)
 
 
 skip = click.option(

@@ -28,7 +28,10 @@ def shortfalls(source: FormatStore, store: FormatStore, exclude: Sequence[str]) 
     """The copy will look whole, so this is the last place where they show."""
     known = {*store.schema, *source.match(exclude, "exclude")}
     unnamed = [key for key in source.partial if key not in known and not key.startswith(PRESENT)]
-    remedy = "To keep such a key, give its name to --keys, beside --keys '*' for all the others"
+    remedy = (
+        "Named in --keys, beside --keys '*' for the others, it is copied with zeros where it is "
+        "absent or has another shape"
+    )
     partial = f"{some(map(repr, unnamed), _LISTED)}: in some frames only. {remedy}"
     return {
         "not_copied": [partial] * bool(unnamed) + source.ignored(),

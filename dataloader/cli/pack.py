@@ -98,7 +98,7 @@ def pack(
     for_images = codecs.pop("", "original")
     stored = stored_keys.choose("packed", store.schema, codecs, for_images)
     packing, (rank, world_size) = (
-        Packing(store, root, stored, jpeg_quality),
+        Packing(store, root, stored, jpeg_quality, skip),
         ranks.resolve(None, None),
     )
     shards = [n for n in packing.begin(shard_size, world_size) if n % world_size == rank]

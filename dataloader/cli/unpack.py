@@ -33,7 +33,7 @@ def unpack(
     """Write the data set at SRC as per-frame containers in the new folder DST. No value changes."""
     source = common.opened(src, store_options)
     store = conversion.chosen(source, keys, exclude, skip)
-    unpacking = Unpacking(store, local_path(dst))
+    unpacking = Unpacking(store, local_path(dst), skip)
     pieces = unpacking.begin()
     written = sum(in_order(unpacking.write, pieces, "Unpacking", "frames", num_workers))
     unpacking.finish()

@@ -245,3 +245,16 @@ def test_the_report_says_that_the_source_is_incomplete(name, tmp_path):
 def test_the_report_says_where_there_were_no_files_to_keep(demo_data, tmp_path):
     keys = run("pack", demo_data, tmp_path / "a", "--resize", "obs/depth=8")["keys"]
     assert (keys["obs/rgb"]["codec"], keys["obs/depth"]["codec"]) == ("original", "fast")
+
+
+@pytest.mark.parametrize("name", ["pack", "unpack"])
+def test_a_copy_with_other_skips_is_not_taken_for_ones_own(name, tmp_path):
+    with Writer(source := tmp_path / "source") as writer:
+        for number in range(40):
+            with writer.sequence() as sequence:
+                for frame in range(3):
+                    sequence.append({"n": 3 * number + frame})
+    run(name, source, tmp_path / "copy", "--skip", 12, "--skip", 39)
+    run(name, source, tmp_path / "copy", "--skip", 39, "--skip", 12)
+    result = command(name, source, tmp_path / "copy", "--skip", 13, "--skip", 39)
+    assert result.exit_code == 1 and "other options" in result.output
