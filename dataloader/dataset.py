@@ -114,12 +114,19 @@ class Dataset:
         position += len(self) if position < 0 else 0
         if not 0 <= position < length:
             raise IndexError(f"index {index} is out of range for {length} items")
-        return evaluate(lambda: LocalReader().items(self._node, Request.of([position]))[0], True)
+        return self._item(position, 0)
+
+    def _item(self, position: int, epoch: int) -> Any:
+        request = Request.of([position], epoch)
+        return evaluate(lambda: LocalReader().items(self._node, request)[0], True)
 
     def __iter__(self) -> Iterator[Any]:
         """Epoch 0, in this process. Later epochs come from `repeat` or `prefetch`."""
-        length = self._node.length
-        return map(self.__getitem__, itertools.count() if length is None else range(length))
+        return self._epoch(0)
+
+    def _epoch(self, epoch: int) -> Iterator[Any]:
+        positions = itertools.count() if self._node.length is None else range(self._node.length)
+        return map(self._item, positions, itertools.repeat(epoch))
 
     def __repr__(self) -> str:
         return self._node.draw()

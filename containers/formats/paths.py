@@ -82,7 +82,8 @@ def apply_layout(layout: Any, names: Iterable[str], frame: str = "") -> dict[str
 
 
 def without_credentials(url: str) -> str:
-    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", url)
+    """Outside HTTP, a name without a password may be a container, as in abfs://data@account."""
+    return re.sub(r"^(https?://)[^/@]*@|(?<=://)[^/@:]*:[^/@]*@|\?.*", r"\1", url)
 
 
 def some(names: Iterable[object], most: int = 3) -> str:

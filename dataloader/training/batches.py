@@ -36,23 +36,28 @@ def _map(fn: Callable[[Any], Any], batch: Any, where: Callable[[Any], bool]) -> 
     return _pytree.tree_map(apply, batch, is_leaf=where)
 
 
-def _first_axis(batch: Any) -> int:
-    return next((len(leaf) for leaf in _leaves(batch) if _has_rows(leaf)), 1)
+def _first_shape(batch: Any) -> tuple[int, ...]:
+    return next((tuple(leaf.shape) for leaf in _leaves(batch) if _has_rows(leaf)), (1,))
 
 
 def size_of(batch: Any) -> int:
-    """Its windows if it is one of ours; else the rows of its first array, or 1."""
-    sequences = _info(batch).get("sequence")
-    return len(sequences) if sequences is not None and _has_rows(sequences) else _first_axis(batch)
+    """The rows of its first array, or else 1. One of ours may have been turned to `[T, B]`."""
+    shape = _first_shape(batch)
+    is_time_first = shape[1::-1] == getattr(_info(batch).get("is_pad"), "shape", None)
+    return shape[len(shape) > 1 and is_time_first]
+
+
+def _check_first_axis(batch: Any, windows: int) -> None:
+    if (found := _first_shape(batch)[0]) != windows:
+        raise ValueError(
+            f"a batch of {windows} windows must be cut, to leave out those that even out the ranks "
+            f"or to fit the memory, but its first array has {found} rows. Keep the windows on the "
+            "first axis, and reshape or transpose in the step function"
+        )
 
 
 def rows(batch: Any, start: int, stop: int) -> Any:
-    if (size := size_of(batch)) != _first_axis(batch):
-        raise ValueError(
-            f"a batch of {size} windows must be cut, to leave out those that even out the ranks or "
-            f"to fit the memory, but its first array has {_first_axis(batch)} rows. Keep the "
-            "windows on the first axis, and reshape or transpose in the step function"
-        )
+    _check_first_axis(batch, size := size_of(batch))
 
     def is_column(leaf: Any) -> bool:
         is_texts = isinstance(leaf, list | tuple) and all(isinstance(x, str) for x in leaf)
@@ -79,10 +84,12 @@ def _info(batch: Any) -> Mapping[str, Any]:
 
 def without_repeats(batch: Any) -> tuple[Any, int]:
     """And its size. A batch of only repeats stays, so that all ranks step, and has size 0."""
-    size = size_of(batch) - int(
-        _info(batch)["is_repeat"].sum() if "is_repeat" in _info(batch) else 0
-    )
-    return rows(batch, 0, size) if 0 < size < size_of(batch) else batch, size
+    flags = _info(batch).get("is_repeat")
+    if flags is None or not (repeats := int(flags.sum())):
+        return batch, size_of(batch)
+    if size := len(flags) - repeats:
+        _check_first_axis(batch, len(flags))
+    return rows(batch, 0, size) if size else batch, size
 
 
 def describe(batches: tuple[Any, ...]) -> str:

@@ -40,11 +40,6 @@ class Feed:
     """A loader without a state of its own is resumed by repeating its pass up to the position."""
 
     def __init__(self, loader: Any, device: torch.device, world: World) -> None:
-        if isinstance(loader, Dataset) and loader._node.varies and loader._node.length:
-            raise TypeError(
-                "a Dataset gives the order and draws of epoch 0 in every pass; train on "
-                "dataset.prefetch()"
-            )
         self._loader = loader
         self._device, self._world = device, world
         try:
@@ -122,13 +117,18 @@ class Feed:
         set_epoch(self._loader, self._passes)
         if not (self._taken and self._opening):
             self._opening = generators.capture(self._device) | self._own_draws()
-            return iter(self._loader)
+            return self._pass()
         with generators.kept(self._device):
             generators.restore(self._opening, self._device)
             self._restore_own_draws(self._opening)
-            iterator = iter(self._loader)
+            iterator = self._pass()
             self._taken = sum(1 for _ in itertools.islice(iterator, self._taken))
         return iterator
+
+    def _pass(self) -> Iterator[Any]:
+        """On its own, a Dataset would give epoch 0 every time."""
+        is_dataset = isinstance(self._loader, Dataset)
+        return self._loader._epoch(self._passes) if is_dataset else iter(self._loader)
 
     def _generators(self) -> dict[str, torch.Generator]:
         found = {name: getattr(p, "generator", None) for name, p in _parts(self._loader).items()}

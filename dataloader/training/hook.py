@@ -99,7 +99,8 @@ class Hooks:
         entry = _Entry(next(n for n in names if n not in taken), hook, as_trigger(hook.every))
         entries = sorted([*self._entries, entry], key=lambda each: -each.hook.priority)
         for first, later in itertools.combinations(entries, 2):
-            if (metric := watched_metric(first.trigger)).startswith(f"{later.name}/"):
+            metric = watched_metric(first.trigger)
+            if later.name != "training" and metric.startswith(f"{later.name}/"):
                 raise ValueError(
                     f"the hook {first.name} would never fire, as it runs before {metric} is "
                     f"measured. Give it a priority= below {later.hook.priority}"

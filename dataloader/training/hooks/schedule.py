@@ -52,11 +52,6 @@ class Schedule(Hook):
         if self._optimizer not in (None, *trainer.optimizers):
             raise ValueError(f"there is no optimizer {self._optimizer!r}: {[*trainer.optimizers]}")
         if self._is_function and not trainer._has_begun:
-            if len(rates := {float(group["lr"]) for group in self._groups(trainer)}) > 1:
-                raise ValueError(
-                    f"a function would give one rate to parameter groups that have {sorted(rates)}"
-                    ". Use torch's LambdaLR, which scales each, or choose one with optimizer="
-                )
             self(trainer)
         elif self._is_resumed:  # the saved rate may be that of another function
             step, rate = self._last["step"], float(self._schedule(self._last["step"]))
@@ -66,6 +61,12 @@ class Schedule(Hook):
         self._note_count()
 
     def _set_rate(self, trainer: Trainer, step: int, rate: float) -> None:
+        rates = {float(group["lr"]) for group in self._groups(trainer)}
+        if not self._last and len(rates) > 1:
+            raise ValueError(
+                f"a function would give one rate to parameter groups that have {sorted(rates)}. "
+                "Use torch's LambdaLR, which scales each, or choose one with optimizer="
+            )
         self._last = {"step": step, "rate": rate}
         for group in self._groups(trainer):
             group["lr"] = rate * group.get(FACTOR, 1)

@@ -17,16 +17,18 @@ from dataloader.training import (
     build,
 )
 from tests.dataloader.training.test_builder import toy
-from tests.dataloader.training.toys import copies, network, one_weight, windows
+from tests.dataloader.training.toys import copies, losses_of, network, one_weight, windows
 
 
-def test_a_shuffled_dataset_must_be_prefetched():
-    numbers = Dataset.from_indexable(np.ones((9, 1), np.float32))
-    with pytest.raises(TypeError, match=r"epoch 0 in every pass.*prefetch"):
-        one_weight(loader=numbers.shuffle().batch(3))
-    for sound in (numbers.batch(3), numbers.shuffle().repeat().batch(3)):
-        (trainer := one_weight(loader=sound)).fit((4, "iteration"))
-        assert trainer.iteration == 4
+def test_a_dataset_trains_on_the_epochs_of_its_loader_also_after_a_resume():
+    numbers = Dataset.from_indexable(np.arange(9, dtype=np.float32)[:, None]).shuffle()
+    data = numbers.map(lambda x, rng: x + rng.random(1, np.float32), random=True).batch(3)
+    with data.prefetch(0) as loader:
+        expected = losses_of(one_weight(loader=loader), (3, "epoch"))
+    first, second = one_weight(loader=data), one_weight(loader=data)
+    early = losses_of(first, (4, "iteration"))
+    second.load_state_dict(first.state_dict())
+    assert early + losses_of(second, (3, "epoch")) == expected
 
 
 def time_first(batch, rng):
@@ -37,6 +39,15 @@ def test_a_batch_with_time_first_counts_by_its_windows():
     loader = windows(4, window_size=3, lengths=[9], device="cpu", device_transform=time_first)
     found = network(None).validate(loader, step=lambda _, b: b.window_info.frame.float().mean())
     assert found == {"loss": pytest.approx(3)}
+
+
+def test_a_batch_whose_rows_were_filtered_counts_by_those_that_are_left():
+    def late(batch, rng):
+        return {"action": batch.action[batch.window_info.frame >= 3]}
+
+    loader = windows(4, lengths=[8], shuffle=False, device="cpu", device_transform=late)
+    found = network(None).validate(loader, step=lambda _, b: len(b.action) * 1.0)
+    assert found == {"loss": pytest.approx((1 * 1 + 4 * 4) / 5)}
 
 
 def test_repeats_are_not_cut_from_an_axis_of_time():
