@@ -13,9 +13,12 @@ from dataloader.dataset import Dataset
 from dataloader.graph.cache import Cache, worth_a_device
 from dataloader.graph.hashing import mix
 from dataloader.graph.mixing import counts_for
-from dataloader.graph.shuffle import rounded_pool
+from dataloader.graph.node import Node
+from dataloader.graph.shuffle import AMPLE_ROWS, frames_in_use, rounded_pool, sliding_span
 from dataloader.graph.sources import StoreSource
+from dataloader.graph.window import Window
 from dataloader.runtime.cache.planner import row_cost
+from dataloader.runtime.cache.shares import shared_by_weight
 from dataloader.runtime.state import Facts, facts_of
 from dataloader.sources import (
     Mixture,
@@ -40,6 +43,7 @@ class Recipe:
     pool: int | None
     whole_runs: bool | None
     seed: int
+    world_size: int
     raises_early: bool
 
     def for_one(self, source: Any) -> tuple[Dataset, Facts]:
@@ -65,14 +69,17 @@ class Recipe:
         names = [list(source.store.schema) for source in sources]
         parts = list(map(self._frames, sources, _resizes_for(self.resizes, sources)))
         by_key = {n: v for n, v in self.window.items() if isinstance(v, Mapping)}
-        shapes, sizes = [self.window | own for own in shared_out(by_key, names)], []
+        shapes, plain = [self.window | own for own in shared_out(by_key, names)], []
         for number, (frames, shape) in enumerate(zip(parts, shapes, strict=True)):
             with naming_source(number):
-                sizes.append(len(self._windows(Cache(frames, 0), shape, 0)))
+                plain.append(self._windows(self._cached(frames, 0, parts), shape, 0)._node)
+        sizes = [windows.bound for windows in plain]
         counts = counts_for(sizes, mixture.probabilities, mixture.factors, mixture.length)
         # Not rounded up, or the one odd window of a count could add 512 to its pool.
         pools = [self.pool and max(round(self.pool * n / sum(counts)), 1) for n in counts]
-        caches, ordered = self._cache_sizes(parts, counts, pools), []
+        total = machine.default_cache_size() if self.cache_size is None else self.cache_size
+        needs = zip(*map(self._cache_needs, plain, pools), strict=True)
+        caches, ordered = shared_by_weight(total, counts, *needs), []
         for number, (frames, shape) in enumerate(zip(parts, shapes, strict=True)):
             seed = int(mix(self.seed, number, -7)[0] >> 33)
             windows = self._windows(self._cached(frames, caches[number], parts), shape, seed)
@@ -80,18 +87,15 @@ class Recipe:
         mixed = Dataset.mix(*ordered, probabilities=counts, length=sum(counts), seed=self.seed)
         return mixed, facts_of(mixed._node)
 
-    def _cache_sizes(
-        self, parts: list[StoreSource], counts: list[int], pools: list[int | None]
-    ) -> list[int]:
-        """By the bytes of each source's pool, or without pools by its windows."""
-        costs = [row_cost(self._cached(frames, None, parts)) for frames in parts]
-        weights = [
-            rounded_pool(pool) * cost if pool and count else count
-            for count, pool, cost in zip(counts, pools, costs, strict=True)
-        ]
-        total = machine.default_cache_size() if self.cache_size is None else self.cache_size
-        wholes = [frames.bound * cost for frames, cost in zip(parts, costs, strict=True)]
-        return _divided(total, weights, wholes)
+    def _cache_needs(self, windows: Node, pool: int | None) -> tuple[int, int]:
+        """The bytes for a source's pool, and for all of it. A device needs room by the batch."""
+        [cache] = [node for node in windows.walk() if isinstance(node, Cache)]
+        rows = cache.bound
+        if pool and isinstance(windows, Window) and not self.caches_on_device:
+            slides = bool(sliding_span(windows)) and not self.whole_runs
+            in_use = frames_in_use(windows, rounded_pool(pool), slides)
+            rows = min(int(AMPLE_ROWS * in_use / self.world_size), rows)
+        return rows * row_cost(cache), cache.bound * row_cost(cache)
 
     def _frames(self, source: StoreSource, resizes: list[Resize]) -> StoreSource:
         for resize in resizes:
@@ -122,16 +126,6 @@ class Recipe:
         if not self.shuffle:
             return windows
         return windows.shuffle(seed, buffer_size=pool, whole_runs=self.whole_runs)
-
-
-def _divided(total: int, weights: list[int], limits: list[int]) -> list[int]:
-    """Shares by weight. What one cannot use goes to the others, and the last takes the rest."""
-    shares, weight = [0] * len(weights), sum(weights)
-    for at in sorted(np.flatnonzero(weights), key=lambda at: limits[at] / weights[at]):
-        share = total * weights[at] // weight
-        shares[at] = share if weight == weights[at] else min(share, limits[at])
-        total, weight = total - shares[at], weight - weights[at]
-    return shares
 
 
 def _resizes_for(resizes: list[Resize], sources: list[StoreSource]) -> list[list[Resize]]:

@@ -122,6 +122,7 @@ class SeqDataLoader(Loader):
             pool=shuffle_buffer_size,
             whole_runs=shuffle_whole_runs,
             seed=seed,
+            world_size=self.world_size,
             raises_early=not skips_damage,
         )
         windows, facts = (

@@ -5,12 +5,19 @@ from typing import NamedTuple
 
 from dataloader.graph.cache import Cache
 from dataloader.graph.node import Node
-from dataloader.graph.shuffle import POOL_UNIT, RUN, PooledShuffle, Shuffle, lanes_of, sliding_span
+from dataloader.graph.shuffle import (
+    AMPLE_ROWS,
+    LEAST_ROWS,
+    POOL_UNIT,
+    PooledShuffle,
+    Shuffle,
+    frames_in_use,
+    frames_per_window,
+    lanes_of,
+    sliding_span,
+)
 from dataloader.graph.window import Window
 from dataloader.runtime.cache.planner import row_cost
-
-# Rows of the cache for each frame in use: the fewest that serve, and what advice plans for.
-_LEAST_ROWS, _AMPLE_ROWS = 1.3, 1.5
 
 
 class _Source(NamedTuple):
@@ -18,15 +25,8 @@ class _Source(NamedTuple):
     window: Window
     cache: Cache
 
-    @property
-    def decodes(self) -> float:
-        """Frames for each window of a run: the ends of the run and of sequences add to them."""
-        span, stride = self.window.bulky_span, self.window.sampling.stride
-        return min(self.cache.bound / self.window.bound + max(span - stride, 0) / RUN, span)
-
     def bytes_in_use(self, pool: int, slides: bool) -> float:
-        frames = pool if slides else pool * self.decodes
-        return min(frames, self.cache.bound) * row_cost(self.cache)
+        return frames_in_use(self.window, pool, slides) * row_cost(self.cache)
 
     @property
     def pool_bytes(self) -> float:
@@ -52,12 +52,12 @@ class Pools:
 
     @property
     def decodes(self) -> float:
-        return max(source.decodes for source in self.sources)
+        return max(frames_per_window(source.window) for source in self.sources)
 
     @property
     def cache_needed(self) -> float:
         """By the pools that the graph has."""
-        return _LEAST_ROWS * sum(source.pool_bytes for source in self.sources) / self._world_size
+        return LEAST_ROWS * sum(source.pool_bytes for source in self.sources) / self._world_size
 
     def least_for(self, batch_size: int) -> int:
         """With as many lanes as a global batch has windows. Fewer cost accuracy."""
@@ -79,4 +79,4 @@ class Pools:
     def _unit_bytes(self) -> float:
         pairs = zip(self.sources, self._spans, strict=True)
         most = max(source.bytes_in_use(POOL_UNIT, bool(span)) for source, span in pairs)
-        return _AMPLE_ROWS * max(most, 1) / self._world_size
+        return AMPLE_ROWS * max(most, 1) / self._world_size

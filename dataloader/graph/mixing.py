@@ -37,8 +37,8 @@ class Mix(Node):
     def __init__(self, children: Sequence[Node], counts: Sequence[int], seed: int) -> None:
         super().__init__(*children)
         self.counts, self.seed, self.length, self.varies = list(counts), seed, sum(counts), True
-        lanes = sum(node.lanes for node in self.walk() if isinstance(node, PooledShuffle))
-        self.streams, self._block = (_streams_for(lanes), _STREAM_BLOCK) if lanes else (1, _BLOCK)
+        self.streams = _streams_for(children, counts)
+        self._block = _STREAM_BLOCK if self.streams > 1 else _BLOCK
         self._deals = list(map(self._deal, counts, accumulate(counts, initial=0)))
         fields = [_fields_of(child) for child in children]
         union = _union([each for each in fields if each is not None])
@@ -51,7 +51,7 @@ class Mix(Node):
         self.schema = union if all(child.schema for child in children) else None
 
     def label(self) -> str:
-        streams = f", {self.streams} streams" * (self.streams > 1)
+        streams = f", in {self.streams} streams" * (self.streams > 1)
         return f"mix({self.counts} items, seed={self.seed}{streams})"
 
     def locate(self, request: Request) -> Located:
@@ -114,9 +114,17 @@ class Mix(Node):
         return items
 
 
-def _streams_for(lanes: int) -> int:
-    """A power of two. A block should reach each lane about once, or it would disorder the lane."""
-    fitting = max(lanes // _STREAM_BLOCK, LANE_MULTIPLE)
+def _streams_for(children: Sequence[Node], counts: Sequence[int]) -> int:
+    """A power of two. Their blocks should reach a lane about once, or they would disorder it."""
+    rounds = [  # positions of the mix in which a pool reads each of its lanes
+        node.lanes * sum(counts) / count
+        for child, count in zip(children, counts, strict=True)
+        for node in child.walk()
+        if isinstance(node, PooledShuffle) and count
+    ]
+    if not rounds:
+        return 1
+    fitting = max(round(min(rounds) / _STREAM_BLOCK), LANE_MULTIPLE)
     return min(1 << fitting.bit_length() - 1, _MOST_STREAMS)
 
 

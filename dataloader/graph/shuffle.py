@@ -13,6 +13,8 @@ RUN = 64
 # A lane lies on one rank whenever the number of ranks divides this.
 LANE_MULTIPLE = 8
 POOL_UNIT = LANE_MULTIPLE * RUN
+# Rows of a cache for each frame that a pool has in use: the fewest that serve, and ample ones.
+LEAST_ROWS, AMPLE_ROWS = 1.3, 1.5
 # Frames. A pool of longer windows has so few lanes that whole runs train as well.
 _LONGEST_SLIDING = 12
 
@@ -87,6 +89,16 @@ class PooledShuffle(Shuffle):
 
 def lanes_of(pool: int, span: int | None) -> int:
     return pool // RUN * (RUN // span if span else 1)
+
+
+def frames_per_window(window: Window) -> float:
+    """Of a run. Its ends and those of the sequences add to them."""
+    span, stride = window.bulky_span, window.sampling.stride
+    return min(window.child.bound / window.bound + max(span - stride, 0) / RUN, span)
+
+
+def frames_in_use(window: Window, pool: int, slides: bool) -> float:
+    return min(pool if slides else pool * frames_per_window(window), window.child.bound)
 
 
 def rounded_pool(buffer_size: int) -> int:

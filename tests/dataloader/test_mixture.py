@@ -91,9 +91,9 @@ def test_the_order_of_a_mixture_is_the_one_that_saved_states_refer_to(pool, expe
 @pytest.mark.parametrize(
     ("pool", "expected"),
     [
-        (4096, "38410dc682a0"),
-        (8192, "9868eb25a8a8"),
-        (32768, "111e814c7a79"),
+        (6144, "1c167b9b07fa"),
+        (12288, "f7d7ff82bc8f"),
+        (24576, "e89140f8b8f2"),
         (65536, "50a961e528ee"),
     ],
 )

@@ -4,6 +4,7 @@
     plan        which frame is in which row, and what to give up for what
     forecast    which frames the coming steps need
     planner     the parent's side: turns a step into rows to fill and rows to read
+    shares      how the sources of a mixture share one budget
     filling     cuts the rows to fill into tasks
     device      the rows on a torch device, if they lie there; staging takes frames to them
 

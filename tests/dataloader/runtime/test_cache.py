@@ -147,9 +147,16 @@ def test_a_mixture_of_large_pools_decodes_a_frame_about_once_on_many_ranks(world
 
 def test_the_rare_sources_of_a_mixture_get_the_cache_that_their_pools_need():
     mixture = Mixture([Numbered(40)] * 5, probabilities=[16, 1, 1, 1, 1], length=12000)
-    options = {"shuffle_buffer_size": 640, "cache_size": 3400 * ROW}  # five pools of 512
+    options = {"shuffle_buffer_size": 640, "cache_size": 3900 * ROW}  # five pools of 512
     with SeqDataLoader(mixture, 32, 8, num_workers=0, **options) as loader:
         assert run(loader) <= 1.3
+
+
+def test_rare_sources_do_not_starve_the_main_one_of_a_small_cache():
+    mixture = Mixture([Numbered(40)] * 8, probabilities=[93] + [1] * 7, length=5000)
+    options = {"shuffle_buffer_size": 512, "cache_size": 1024 * ROW}
+    with SeqDataLoader(mixture, 32, 8, num_workers=0, **options) as loader:
+        assert run(loader) <= 1.8
 
 
 def test_what_a_small_source_leaves_of_the_cache_goes_to_the_others():
