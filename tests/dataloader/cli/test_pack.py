@@ -249,11 +249,8 @@ def test_the_report_says_where_there_were_no_files_to_keep(demo_data, tmp_path):
 
 @pytest.mark.parametrize("name", ["pack", "unpack"])
 def test_a_copy_with_other_skips_is_not_taken_for_ones_own(name, tmp_path):
-    with Writer(source := tmp_path / "source") as writer:
-        for number in range(40):
-            with writer.sequence() as sequence:
-                for frame in range(3):
-                    sequence.append({"n": 3 * number + frame})
+    for number in range(40):
+        source = write(tmp_path / "source", [{"n": 3 * number + frame} for frame in range(3)])
     run(name, source, tmp_path / "copy", "--skip", 12, "--skip", 39)
     run(name, source, tmp_path / "copy", "--skip", 39, "--skip", 12)
     result = command(name, source, tmp_path / "copy", "--skip", 13, "--skip", 39)
