@@ -61,14 +61,14 @@ class Schedule(Hook):
         self._note_count()
 
     def _set_rate(self, trainer: Trainer, step: int, rate: float) -> None:
-        rates = {float(group["lr"]) for group in self._groups(trainer)}
-        if not self._last and len(rates) > 1:
+        groups = self._groups(trainer)
+        if not self._last and len(rates := {float(group["lr"]) for group in groups}) > 1:
             raise ValueError(
                 f"a function would give one rate to parameter groups that have {sorted(rates)}. "
                 "Use torch's LambdaLR, which scales each, or choose one with optimizer="
             )
         self._last = {"step": step, "rate": rate}
-        for group in self._groups(trainer):
+        for group in groups:
             group["lr"] = rate * group.get(FACTOR, 1)
 
     def _groups(self, trainer: Trainer) -> list[dict[str, Any]]:
