@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from containers import machine
 from dataloader.diagnosis.pools import Pools
 from dataloader.graph.cache import Cache
-from dataloader.graph.shuffle import PooledShuffle, sliding_span
+from dataloader.graph.shuffle import PooledShuffle, Shuffle, sliding_span
 from dataloader.graph.sources import StoreSource, decoded_in_groups
 from dataloader.graph.window import Window
 from dataloader.runtime.cache.planner import row_cost
@@ -109,17 +109,19 @@ class Advisor:
         return Change("workers", f"use num_workers={count}", {"num_workers": count}, gain)
 
     def _more_cache(self) -> Iterator[Change]:
-        size = _whole_mib(min(self._whole_size, self._room))
+        size = _whole_mib(min(self._whole_size, room := self._room))
         is_whole = size >= self._whole_size
-        if self._room and (is_whole or size >= 2 * self._cache_size):
+        if room and (is_whole or size >= 2 * self._cache_size):
             text = _cache_text(size) + ", which holds every frame" * is_whole
             gain = self._gain_without(1) if is_whole else None
             yield Change("cache", f"use {text}", {"cache_size": size}, gain, ends_decoding=is_whole)
 
     def _pool(self) -> Iterator[Change]:
         root = self.schedule.node
+        if not (shuffles := [node for node in root.walk() if isinstance(node, Shuffle)]):
+            return
         needs_runs = bool(sliding_span(root) and decoded_in_groups(root))
-        present = [node for node in root.walk() if isinstance(node, PooledShuffle)]
+        present = [node for node in shuffles if isinstance(node, PooledShuffle)]
         slides = any(node.span for node in present)
         pools = Pools(root, self.schedule.world_size, not slides if present else needs_runs)
         if needs_runs and slides:
