@@ -87,18 +87,18 @@ def _opener(format: str) -> Callable[..., Any]:
     ].load()
 
 
-def _is_url(path: Any) -> bool:
+def is_url(path: Any) -> bool:
     return isinstance(path, str) and "://" in path
 
 
 def url_or_path(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
-    return path if _is_url(path) else local_path(path)
+    return path if is_url(path) else local_path(path)
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be text or a Path, got {path!r:.80}")
-    if _is_url(path):
+    if is_url(path):
         raise ValueError("a URL can only be read: write to a local folder, and upload that")
     given = Path(path).expanduser()
     # A link to a file keeps its name: caches of downloads link to blobs without an extension.

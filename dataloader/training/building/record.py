@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from containers import files
+from containers.formats import is_url
 from containers.formats.paths import without_credentials
 from dataloader.training.hook import Hook
 from dataloader.training.trainer import Trainer
@@ -34,8 +35,7 @@ def _without_secrets(tree: Mapping[str, Any]) -> dict[str, Any]:
     def shown(key: str, value: Any) -> Any:
         if isinstance(value, Mapping):
             return _without_secrets(value)
-        is_url = key == "dataset_dir" and isinstance(value, str) and "://" in value
-        return without_credentials(value) if is_url else value
+        return without_credentials(value) if key == "dataset_dir" and is_url(value) else value
 
     return {key: shown(key, value) for key, value in tree.items() if key != "storage_options"}
 
