@@ -11,6 +11,7 @@ from containers.index_map import Skips
 from containers.keys import INFO, Patterns
 from dataloader import ranks
 from dataloader.diagnosis.advice import Advisor
+from dataloader.diagnosis.pools import Pools
 from dataloader.diagnosis.twins import snapshot, unshared
 from dataloader.graph.hashing import mix
 from dataloader.graph.mapping import Transform, wants_info
@@ -129,6 +130,9 @@ class SeqDataLoader(Loader):
             recipe.for_mixture(source) if isinstance(source, Mixture) else recipe.for_one(source)
         )
         node = windows._node
+        if shuffle_buffer_size is not None:
+            pools = Pools(node, self.world_size, bool(shuffle_whole_runs))
+            pools.warn_if_narrow(shuffle_buffer_size, self.batch_size)
         if transform is not None:
             node = stacked(Transform(node, transform, True, seed), ForStacks.of(transform, _WINDOW))
 

@@ -1,6 +1,7 @@
 """What a pooled shuffle of a SeqDataLoader needs of the cache, and how often it decodes."""
 
 import math
+import warnings
 from typing import NamedTuple
 
 from dataloader.graph.cache import Cache
@@ -14,10 +15,14 @@ from dataloader.graph.shuffle import (
     frames_in_use,
     frames_per_window,
     lanes_of,
+    rounded_pool,
     sliding_span,
 )
 from dataloader.graph.window import Window
 from dataloader.runtime.cache.planner import row_cost
+
+# Windows of a batch from each run. From here on, every pool cost PushT over a tenth in loss.
+_CROWDED = 3
 
 
 class _Source(NamedTuple):
@@ -63,6 +68,17 @@ class Pools:
         """With as many lanes as a global batch has windows. Fewer cost accuracy."""
         lanes = min(lanes_of(POOL_UNIT, span) for span in self._spans)
         return math.ceil(batch_size * self._world_size / lanes) * POOL_UNIT
+
+    def warn_if_narrow(self, pool: int, batch_size: int) -> None:
+        if not any(isinstance(source.shuffle, PooledShuffle) for source in self.sources):
+            return
+        if _CROWDED * rounded_pool(pool) <= (least := self.least_for(batch_size)):
+            warnings.warn(
+                f"with shuffle_buffer_size={pool}, a batch of {batch_size * self._world_size} "
+                "windows (over all ranks) takes several from each run of neighbours, which can "
+                f"cost accuracy. From {least} on, it takes one",
+                stacklevel=3,
+            )
 
     def largest_within(self, cache_size: int) -> int:
         return (int(cache_size / self._unit_bytes) - self._rounding) * POOL_UNIT

@@ -133,6 +133,21 @@ def test_data_that_is_decoded_in_groups_keeps_the_order_and_gets_a_warning(write
         assert bool(sliding_span(long, 2, shuffle_whole_runs=choice)) != choice
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_pool_with_far_fewer_runs_than_a_batch_has_windows_gets_a_warning(mixed):
+    store = CodedStore([3000] * 4)
+    source = Mixture([store, store]) if mixed else store
+    with pytest.warns(UserWarning, match=r"a batch of 256 windows .* From 2048 on") as caught:
+        SeqDataLoader(source, 64, 8, rank=0, world_size=4, **POOL)
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="From 4096 on"):
+        SeqDataLoader(source, 64, 8, shuffle_whole_runs=True, **POOL)
+    SeqDataLoader(source, 128, 8, **POOL)
+    SeqDataLoader(source, 256, 8, shuffle_buffer_size=2048)
+    SeqDataLoader(source, 256, 8, stride=100, **POOL)  # all fits the pool
+
+
 def test_whole_runs_need_a_pool():
     with pytest.raises(ValueError, match="whole_runs needs a buffer_size"):
         Dataset.from_container(Container(x=np.arange(9))).shuffle(whole_runs=True)

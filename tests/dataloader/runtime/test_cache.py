@@ -111,6 +111,7 @@ def test_windows_in_order_need_only_a_few_rows():
 
 @pytest.mark.parametrize("whole_runs", [False, True])
 @pytest.mark.parametrize("world_size", [1, 2, 4, 8])
+@pytest.mark.filterwarnings("ignore:.*takes several from each run")
 def test_the_pooled_shuffle_decodes_a_frame_about_once_on_every_rank(world_size, whole_runs):
     options = {
         "shuffle_whole_runs": whole_runs,
