@@ -36,6 +36,10 @@ class Trigger:
     def _may_fire(self, ahead: Clock) -> bool:
         return type(self) is not Trigger
 
+    def _limits(self) -> list[Any]:
+        """What makes it end a run later than another of its class."""
+        return []
+
 
 class _Counted(Trigger):
     """Its place is the trainer's own counter."""
@@ -48,6 +52,9 @@ class _Counted(Trigger):
                 raise ValueError(f"a count of iterations must be whole, got {amount}")
             arguments.between(f"a count of {unit}s", amount, 0, 1e18)
             self._amounts.append(Fraction(amount).limit_denominator(10**6))
+
+    def _limits(self) -> list[Any]:
+        return [*map(float, self._amounts), self._unit]
 
     def _passed(self, reading: Any) -> int:
         """How many of its points lie up to this reading of the clock."""
@@ -171,6 +178,9 @@ class Plateau(_Watching):
 
     def is_finished(self, trainer: Trainer) -> bool:
         return self._misses >= self._patience
+
+    def _limits(self) -> list[Any]:
+        return [self._patience]
 
 
 def counts_epochs(trigger: Trigger) -> bool:

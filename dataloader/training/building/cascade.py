@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 SECTIONS = "dataset_dirs", "dataset", "data_loader", "network", "trainer", "tuner"
+# The options of search leaves.
+OF_RANGES = "min", "max", "uniform", "gaussian", "grid", "num_grid_samples", "exponent", "as_int"
+OF_CHOICES = "configs", "grid"
 
 _TOP = "json_args"
 _NAMES = [f"{section}_args.json" for section in SECTIONS]
@@ -31,6 +34,15 @@ def is_search_leaf(value: Any) -> bool:
     if not isinstance(value, dict) or "class" in value:  # whose arguments may have any name
         return False
     return "configs" in value or value.keys() >= {"min", "max"}
+
+
+def refuse_search_leaves(tree: Any, place: str) -> None:
+    """A flag would take one for true. Only `min` and `max` may well be plain arguments."""
+    if is_search_leaf(tree) and {"min", "max"} != tree.keys() <= {*OF_RANGES, *OF_CHOICES}:
+        raise ValueError(f"{place} is a search leaf: run `framefeed tune`, or give it one value")
+    if isinstance(tree, dict | list):
+        for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            refuse_search_leaves(value, f"{place}.{key}")
 
 
 def within(options: dict[str, Any], frame: dict[str, Any]) -> dict[str, Any]:
@@ -63,13 +75,17 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
 def read_sections(folder: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
     files = {section: _files(Path(folder), f"{section}_args.json") for section in SECTIONS}
     used = {path for each in files.values() for path in each}
-    for path in (each for level in folders(Path(folder)) for each in level.glob("[!.]*.[jJ][sS]*")):
-        if path.suffix.lower() == ".json" and path.resolve() not in used:
+    for path in _json_files(Path(folder)):
+        if path.resolve() not in used:
             _check_name(path)
     found = {section: merge(*each.values()) for section, each in files.items()}
     if not any(found.values()):
         raise ValueError(f"{folder} has no options: expected any of {', '.join(_NAMES)}")
     return found
+
+
+def _json_files(folder: Path) -> list[Path]:
+    return [each for level in folders(folder) for each in level.glob("[!.]*.[jJ][sS][oO][nN]")]
 
 
 def _check_name(unread: Path) -> None:
@@ -106,6 +122,8 @@ def _files(folder: Path, name: str, cascades: bool = True) -> dict[Path, dict[st
                     if parent.resolve() in (*trail, real):
                         cycle = " -> ".join(map(str, [*trail, real, parent.resolve()]))
                         raise ValueError(f"parents form a cycle: {cycle}")
+                    for other in () if parent.is_file() else _json_files(parent.parent):
+                        _check_name(other)
                     visit(parent.parent, parent.name, (*trail, real))
                 applied[real] = options
 

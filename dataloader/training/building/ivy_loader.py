@@ -63,7 +63,15 @@ class IvyLoaderSpec(Selection):
         rules += [(self.uint8_strs, "image")]
         rules += [(words, partial(_of_image, fn)) for words, fn in self._paired("custom_img")]
         decoders, functions = dict[str, Any](), dict[str, Any]()
-        for key, text in _first_texts(self._folder).items():
+        texts = _first_texts(self._folder)
+        for words, _ in self._paired("custom_img") + self._paired("custom"):
+            if not any(word in key for word in words for key in texts):
+                warnings.warn(
+                    f"the function for {words} is never called, as those are in none of the keys "
+                    f"with text: {sorted(texts)}",
+                    stacklevel=2,
+                )
+        for key, text in texts.items():
             if found := [each for words, each in rules if any(w in key for w in words or ())]:
                 is_file = Path(text).suffix or os.path.isfile(self._folder / text)
                 is_decoded = found[0] and is_file and not self._has_own_decoder(key, text)
@@ -137,12 +145,18 @@ def _first(value: Any) -> Any:
     return _first(value[0]) if isinstance(value, list) and value else value
 
 
+def _returned(result: Any, function: str) -> Any:
+    if result is None:
+        raise TypeError(f"{function} returned None; it must return its result")
+    return result
+
+
 def _of_image(function: Callable[..., Any], data: bytes) -> Any:
     import cv2
 
     if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
         raise ValueError("it is no image")
-    return function(pixels)
+    return _returned(function(pixels), "a function of custom_img_fns")
 
 
 class _CustomStore:
@@ -205,7 +219,7 @@ class IvyLoader(Loader):
 
     def _hand_over(self, batch: Any, job: Any = None) -> Any:
         if self.spec.post_proc_fn:
-            batch = self.spec.post_proc_fn(batch)
+            batch = _returned(self.spec.post_proc_fn(batch), "post_proc_fn")
         is_split = len(self.spec.devices or ()) > 1
         return Container(batch).scatter(self.spec.devices or ()) if is_split else batch
 
@@ -219,5 +233,5 @@ class IvyLoader(Loader):
 
 def _of_strings(functions: Mapping[str, Any], folder: str, window: Container) -> Container:
     for key in (key for key in functions if key in window):
-        window[key] = functions[key](window[key], folder)
+        window[key] = _returned(functions[key](window[key], folder), f"the function for {key!r}")
     return window

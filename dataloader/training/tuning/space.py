@@ -10,18 +10,15 @@ from typing import Any
 import numpy as np
 
 from containers import arguments
-from dataloader.training.building.cascade import is_search_leaf, unknown
+from dataloader.training.building.cascade import OF_CHOICES, OF_RANGES, is_search_leaf, unknown
 
 Path = tuple[str | int, ...]
-
-_OF_RANGES = "min", "max", "uniform", "gaussian", "grid", "num_grid_samples", "exponent", "as_int"
-_OF_CHOICES = "configs", "grid"
 
 
 class Leaf:
     def __init__(self, path: Path, options: Mapping[str, Any]) -> None:
         self.path, self.name, self._options = path, "/".join(map(str, path)), options
-        known = _OF_CHOICES if "configs" in options else _OF_RANGES
+        known = OF_CHOICES if "configs" in options else OF_RANGES
         for key in options.keys() - known:
             raise unknown(f"the search leaf {self.name} has no option", key, known)
         self._keys = str(path[-1]).split("_AND_") if isinstance(path[-1], str) else [path[-1]]

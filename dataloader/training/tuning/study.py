@@ -22,10 +22,9 @@ def open_study(name: str, storage: str | Path, space: Any, pruner: Any) -> Any:
     """`storage` is a database's URL, or a file."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     if "://" not in str(storage):
-        Path(storage).parent.mkdir(parents=True, exist_ok=True)
-        storage = optuna.storages.JournalStorage(
-            optuna.storages.journal.JournalFileBackend(str(storage))
-        )
+        from dataloader.training.tuning.journal import storage_in  # it imports Optuna
+
+        storage = storage_in(Path(storage))
     options = {"direction": "minimize", "pruner": pruner, "load_if_exists": True}
     study = optuna.create_study(study_name=name, storage=storage, **options)
     if "space" not in study.user_attrs:

@@ -50,7 +50,7 @@ class Tuner:
                 "a trial resumes only from its own checkpoints, so resume cannot be a path. To "
                 "search from trained weights, load them in the network's class"
             )
-        self._budget = json.dumps(plain(self._trainer_option("until")))
+        self._budget = json.dumps(_described(self._trainer_option("until")))
         self.folder = Path(self._trainer_option("out_dir")).expanduser().absolute() / spec.name
 
     def _trainer_option(self, name: str) -> Any:
@@ -213,6 +213,12 @@ class Tuner:
             "out_dir": self._out_dir(candidate),
             "error": trial.user_attrs.get("error", "it was interrupted") if has_failed else None,
         }
+
+
+def _described(until: Any) -> Any:
+    if isinstance(until, list | tuple):
+        return list(map(_described, until))
+    return [plain(until), *until._limits()] if isinstance(until, Trigger) else plain(until)
 
 
 def _gpus_work() -> bool:

@@ -189,3 +189,12 @@ def test_choices_that_would_miss_their_mark_are_named(data, tmp_path):
         (tmp_path / f"{number}_0.json").write_text('{"n": 1}')
     with pytest.warns(UserWarning, match="the files are numbered otherwise"):
         loader(tmp_path, starting_idx=1)
+
+
+def test_a_function_that_is_never_called_or_returns_nothing_is_named(data):
+    with pytest.warns(UserWarning, match=r"\['rbg'\] is never called.*obs/rgb"):
+        loader(data, custom_img_strs=[["rbg"]], custom_img_fns=[np.flip])
+    with pytest.raises(TypeError, match="post_proc_fn returned None"):
+        loader(data, post_proc_fn=lambda batch: None).get_next_batch()
+    with pytest.raises(TypeError, match="'obs/depth' returned None"):
+        loader(data, custom_strs=[["depth"]], custom_fns=[lambda *_: None]).get_next_batch()

@@ -16,7 +16,8 @@ from dataloader.training import (
     batches,
     build,
 )
-from tests.dataloader.training.test_builder import toy
+from tests.dataloader.training.parts import WideSpec
+from tests.dataloader.training.test_builder import toy, write
 from tests.dataloader.training.toys import copies, losses_of, network, one_weight, windows
 
 
@@ -116,3 +117,18 @@ def test_mistakes_with_hooks_are_named(tmp_path):
 def test_a_rate_among_the_optimisers_arguments_is_named(tmp_path):
     with pytest.raises(ValueError, match="has lr; give it as the trainer's learning_rate"):
         build(overrides=toy(tmp_path, optimizer_args={"lr": 0.1}))
+
+
+@pytest.mark.parametrize("leaf", [{"configs": [False]}, {"min": 0, "max": 1, "as_int": True}])
+def test_a_search_leaf_is_not_taken_for_a_true_flag(tmp_path, leaf):
+    with pytest.raises(ValueError, match="trainer.optimizer_args.maximize is a search leaf"):
+        build(overrides=toy(tmp_path, optimizer_args={"maximize": leaf}))
+    plain = {"notes": {"clamp": {"min": 0, "max": 1}}, "network_spec_class": WideSpec}
+    assert build("network_spec", overrides={"network": plain}).notes == plain["notes"]
+
+
+def test_a_misspelt_file_in_a_parent_folder_is_named(tmp_path):
+    files = {"own/trainer_args.json": {"parents": "../large", "seed": 1}}
+    write(tmp_path, files | {"large/trainer_arg.json": {"seed": 2}})
+    with pytest.raises(ValueError, match="large has the file 'trainer_arg.json'"):
+        build("network_spec", tmp_path / "own")

@@ -12,7 +12,7 @@ import numpy as np
 import optuna
 import pytest
 
-from dataloader.training import Hook, TrainerSpec, build
+from dataloader.training import At, Hook, TrainerSpec, build
 from dataloader.training.building import cascade
 from dataloader.training.tuning import space
 from tests.dataloader.training import parts
@@ -325,3 +325,11 @@ def test_fewer_samples_hide_no_trial_and_an_earlier_until_warns(tmp_path):
     assert [row["steps"] for row in tuned(tmp_path, 4, learning_rate=rates)] == [4, 4, 4]
     with pytest.warns(UserWarning, match="keeps its cost at step 4"):
         tuned(tmp_path, 3, learning_rate=rates)
+
+
+def test_a_later_trigger_goes_on_also_after_a_full_disk(tmp_path):
+    for steps in (2, 4):
+        sections = specs(tmp_path, until=At(steps, "iteration"), learning_rate=TWO_RATES)
+        assert [row["steps"] for row in build("tuner", overrides=sections).tune()] == [steps] * 2
+        with open(tmp_path / "tune/study.log", "a") as journal:
+            journal.write('{"op_code":')
