@@ -1,5 +1,6 @@
 """Whole files, locks between processes, and the cache folder."""
 
+import errno
 import itertools
 import os
 import shutil
@@ -54,6 +55,10 @@ def replacing(path: str | os.PathLike[str], follow_link: bool = True) -> Iterato
         with open(temporary, "rb+" if sys.platform == "win32" else "rb") as file:  # any mode
             os.fsync(file.fileno())
         os.replace(temporary, target)
+    except OSError as error:  # a failed write names no file
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+            error.filename = os.fspath(target)
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 

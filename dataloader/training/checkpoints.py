@@ -26,7 +26,10 @@ def write(state: Mapping[str, Any], path: Path) -> None:
     state = _plain(state, "the state")
     path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path, follow_link=False) as temporary, open(temporary, "wb") as file:
-        torch.save(state, file)
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:  # in which torch wraps a full disk
+            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
     files.sync_folder(path.parent)
 
 

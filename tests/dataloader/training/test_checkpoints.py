@@ -2,6 +2,7 @@ import os
 import random
 import shutil
 import signal
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -343,3 +344,15 @@ def test_a_run_copied_to_a_disk_without_links_resumes_from_its_newest(tmp_path, 
     one_weight([Checkpoint()], out_dir=folder).fit((2, "epoch"), resume=True)
     (resumed := one_weight(out_dir=folder)).load()
     assert resumed.iteration == 8 and names_in(folder) == {"0", "4", "8"}
+
+
+def test_a_full_disk_names_the_checkpoint(tmp_path):
+    trainer = one_weight()
+    trainer.model.register_buffer("large", torch.zeros(1 << 20))
+    resource = pytest.importorskip("resource")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="too large.*own.pth"), ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, usual)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, usual[1]))
+        trainer.save(tmp_path / "own.pth")
+    assert not list(tmp_path.iterdir())
