@@ -59,9 +59,14 @@ def _check_first_axis(batch: Any, windows: int) -> None:
 def rows(batch: Any, start: int, stop: int) -> Any:
     _check_first_axis(batch, size := size_of(batch))
 
-    def is_column(leaf: Any) -> bool:
-        is_texts = isinstance(leaf, list | tuple) and all(isinstance(x, str) for x in leaf)
-        return (_has_rows(leaf) or is_texts) and len(leaf) == size
+    def is_column(part: Any) -> bool:
+        is_list = type(part) in (list, tuple) and part is not batch
+        if is_list and any(map(_has_rows, _leaves(part))):
+            raise ValueError(
+                f"a batch must be cut, but it holds a list of {len(part)} items with arrays, which "
+                "may be its samples or its fields. Stack samples, and put fields in a dict"
+            )
+        return (is_list or _has_rows(part)) and len(part) == size
 
     return _map(lambda column: column[start:stop], batch, is_column)
 

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from containers import keys
+from dataloader.training.parallel import Parallel
 
 MAIN = "main"
 
@@ -30,18 +31,23 @@ def _layers(model: nn.Module) -> Iterator[nn.Module]:
         yield from _layers(inner)
 
 
+def _compiled(model: nn.Module) -> Any:
+    if type(model) is nn.ModuleDict:  # it has no forward
+        return nn.ModuleDict({name: _compiled(part) for name, part in model.items()})
+    return torch.compile(model)
+
+
 class Models:
     def __init__(self, given: Any, unwrap: Callable[..., Any] | None, compile: bool) -> None:
         models, self._is_bare = named("model", given, nn.Module), isinstance(given, nn.Module)
         unwrap = unwrap or (lambda model: list(_layers(model))[-1])
         self.plain: dict[str, nn.Module] = {name: unwrap(each) for name, each in models.items()}
         self.for_training = self._as_given(
-            {name: torch.compile(each) for name, each in models.items()} if compile else models
+            {name: _compiled(each) for name, each in models.items()} if compile else models
         )
         self.for_others = self._as_given(self.plain)
         layers = (layer for each in models.values() for layer in _layers(each))
-        self._parallel = [each for each in layers if isinstance(each, DistributedDataParallel)]
-        self.self_averaging = {p for each in self._parallel for p in each.parameters()}
+        self.parallel = [Parallel(x) for x in layers if isinstance(x, DistributedDataParallel)]
         self.device = next((each.device for each in self.tensors()), torch.device("cpu"))
 
     def _as_given(self, models: dict[str, Any]) -> Any:
@@ -67,8 +73,19 @@ class Models:
             self.parameters(),
         )
         found = keys.match([each.replace(".", "/") for each in listed], parameters, "frozen")
-        for key in parameters.keys() - found if is_inverted else found:
-            parameters[key].requires_grad_(False).grad = None
+        chosen = [parameters[key] for key in (parameters.keys() - found if is_inverted else found)]
+        for each in self.parallel:
+            each.check_freezing(chosen)
+        for parameter in chosen:
+            parameter.requires_grad_(False).grad = None
+
+    def not_averaged(self, parameters: list[torch.Tensor]) -> list[torch.Tensor]:
+        """By a wrapper, in this step."""
+        return [p for p in parameters if not any(each.averages(p) for each in self.parallel)]
+
+    def end_step(self) -> None:
+        for each in self.parallel:
+            each.has_run = False
 
     def start_training(self) -> None:
         """Parts that the user has put in eval mode stay so, as do models that do not learn."""
@@ -91,8 +108,8 @@ class Models:
     @contextmanager
     def accumulating(self, is_last: bool) -> Iterator[None]:
         with ExitStack() as stack:
-            for each in () if is_last else self._parallel:
-                stack.enter_context(each.no_sync())
+            for each in () if is_last else self.parallel:
+                stack.enter_context(each.wrapper.no_sync())
             yield
 
     def check_fit(self, states: Mapping[str, Any]) -> None:

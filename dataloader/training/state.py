@@ -25,13 +25,14 @@ def _named_parts(trainer: Trainer) -> dict[str, Mapping[str, Any]]:
 def capture(trainer: Trainer, is_alone: bool = False) -> dict[str, Any]:
     """Every rank must ask, unless one `is_alone` after an error."""
     own = {"random": generators.capture(trainer.device), "feed": trainer._feed.state_dict()}
+    own["update"] = trainer._update.state_dict()  # a rank may have had to split its batches
     state = {
         "format": FORMAT,
         "version": version("framefeed"),
         "has_begun": trainer._has_begun,
         "clock": trainer._clock.state_dict(),
         "executions": trainer._executions.state_dict(),
-        "update": trainer._update.state_dict(),
+        "update": own["update"],
         "hooks": trainer._hooks.state_dict(),
         "ranking": trainer._folder.ranking,
         "ranks": [own] if is_alone else trainer._world.gather(own),
@@ -56,12 +57,25 @@ def restore(trainer: Trainer, state: Any, only: str | Collection[str] | None) ->
     if only is None:
         trainer._has_begun, trainer.metrics = state["has_begun"], {}
         trainer._folder.ranking = dict(state["ranking"])
-        trainer._clock.load_state_dict(state["clock"])
-        trainer._executions.load_state_dict(state["executions"])
-        trainer._update.load_state_dict(state["update"])
+        _restore_clocks(trainer, state)
+        trainer._update.load_state_dict(own.get("update", state["update"]))
         trainer._hooks.load_state_dict(state["hooks"], trainer.iteration)
         if trainer.rank < len(state["ranks"]):  # a further rank keeps its own draws
             generators.restore(own["random"], trainer.device)
+
+
+def _restore_clocks(trainer: Trainer, state: Mapping[str, Any]) -> None:
+    """Open steps cannot be completed any more, but the weights and the loader are past them."""
+    for clock in (trainer._clock, trainer._executions):
+        clock.load_state_dict(state["executions"])
+    for step in trainer._deferred:
+        step._is_waiting = False
+    if count := trainer.iteration - state["clock"]["iteration"]:
+        warnings.warn(
+            f"{count} deferred steps were open at this checkpoint. They count as complete, and "
+            "only the hooks with is_async have run for them",
+            stacklevel=5,
+        )
 
 
 def _check(state: Any, members: Mapping[str, Mapping[str, Any]]) -> None:

@@ -30,6 +30,9 @@ class Step:
 
     def complete(self) -> None:
         if not self._is_waiting:
-            raise RuntimeError("only a deferred step is completed by hand: once, after its block")
+            raise RuntimeError(
+                "only a deferred step is completed by hand: once, after its block, and before the "
+                "trainer closes or loads a state"
+            )
         self._is_waiting = False
         self._finish(self)

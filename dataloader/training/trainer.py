@@ -59,6 +59,11 @@ class Trainer:
         if update and (accumulate > 1 or precision or split_on_oom):
             raise ValueError("your own update must itself accumulate, cast and split batches")
         self._models = Models(model, unwrap, arguments.flag("compile", compile))
+        if split_on_oom and self._models.parallel:
+            raise ValueError(
+                "split_on_oom cannot repeat a step of DistributedDataParallel. Leave the model "
+                "unwrapped: the trainer averages its gradients"
+            )
         self._models.freeze(frozen)
         self.optimizer, self.optimizers = optimizer, named("optimizer", optimizer, Optimizer)
         self.loader, self.extras = loader, arguments.text_mapping("extras", extras)
@@ -78,6 +83,7 @@ class Trainer:
         self.metrics: dict[str, Any] = {}
         self._metric_names: set[str] = set()
         self._step: Step | None = None
+        self._deferred: list[Step] = []
         self._run: ExitStack | None = None
         self._has_begun = self._is_ending = False
         self._hooks, self._stop = Hooks(), Stop()
@@ -99,7 +105,8 @@ class Trainer:
                     if batches:
                         with self.step(*batches) as step:
                             step._ends_epoch = is_over if self._epochs_are_passes else None
-                            self._update(self, step)
+                            with self._feed.kept_if_interrupted(batches, is_over):
+                                self._update(self, step)
                     elif self._epochs_are_passes:  # no len() had foretold this end
                         self._end_epoch()
                 self.close()
@@ -119,6 +126,7 @@ class Trainer:
                     callback = partial(self._before_update, name)
                     stack.enter_context(optimizer.register_step_pre_hook(callback))
                 yield step
+            self._models.end_step()
             self._watch.lap("optimize")
             elapsed = time.monotonic() - self._started
             is_terminated, second = self._world.sum(
@@ -127,6 +135,8 @@ class Trainer:
             self._executions.advance(step._ends_epoch, second)
             step._is_waiting = step._is_deferred
             if step._is_deferred:
+                self._deferred = [*(each for each in self._deferred if each._is_waiting), step]
+                self._report(step)
                 self._run_hooks(lambda h, t: h.is_async and t._fires(self, self._executions))
             else:
                 self._complete(step)
@@ -143,13 +153,19 @@ class Trainer:
 
     def _average_gradients(self, optimizer: Optimizer) -> None:
         if self.world_size > 1:
-            own = [p for p in parameters_of(optimizer) if p not in self._models.self_averaging]
-            self._world.average_gradients(own)
+            self._world.average_gradients(self._models.not_averaged(parameters_of(optimizer)))
+
+    def _report(self, step: Step) -> None:
+        self._step, self.metrics = step, {f"training/{k}": v for k, v in step.metrics.items()}
+
+    def _complete_deferred(self) -> None:
+        for step in (each for each in self._deferred if each._is_waiting):
+            step.complete()
 
     def _complete(self, step: Step) -> None:
         self._open()
         self._clock.advance(step._ends_epoch, self._executions.second)
-        self._step, self.metrics = step, {f"training/{k}": v for k, v in step.metrics.items()}
+        self._report(step)
         self._watch.lap("bookkeeping")
         for hook in self._hooks:
             hook.after_step(self, step)
@@ -218,6 +234,7 @@ class Trainer:
             run.close()
 
     def _terminate(self) -> None:
+        self._complete_deferred()
         if self.out_dir is not None:
             self.save()
         self._termination.is_requested = False
@@ -242,8 +259,9 @@ class Trainer:
     def close(self) -> None:
         """Run the hooks that wait for the end, and close their files. The loader stays open."""
         if self._run is not None:
-            self._is_ending = True
             with self._reporting_errors():
+                self._complete_deferred()
+                self._is_ending = True
                 self._hooks.run(self, lambda *_: False)
         self._shut()
 
@@ -271,7 +289,7 @@ class Trainer:
         """By default as the newest checkpoint in `out_dir`. Every rank must call it."""
         whole = self.state_dict()
         if path is None:
-            return self._folder.save(whole, self.iteration)
+            return self._folder.save(whole, self.execution)
         target = Path(path).expanduser()
         self._world.on_first(lambda: checkpoints.write(whole, target))
         return target

@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -86,19 +87,19 @@ class Update:
                 with trainer._models.accumulating(is_last=number == len(pieces)):
                     reports.append((self._backward(trainer, batch, size / mean_samples), size))
         except torch.OutOfMemoryError:
-            is_stuck = max(size for _, size in pieces) <= 1 or trainer._models.self_averaging
-            if is_stuck or not self._splits:
+            if max(size for _, size in pieces) <= 1 or not self._splits:
                 raise
             return False
         step.metrics = _averaged(reports)
         return True
 
     def _cut(self, batch: Any, size: int) -> Iterator[tuple[Any, int]]:
-        if (most := -(-size >> self._halvings)) == size:
+        """Evenly, as batch norm refuses a last piece of one sample."""
+        if (count := min(2**self._halvings, size)) <= 1:
             yield batch, size
             return
-        for start in range(0, size, most):
-            yield batches.rows(batch, start, start + most), min(most, size - start)
+        for start, stop in pairwise(size * number // count for number in range(count + 1)):
+            yield batches.rows(batch, start, stop), stop - start
 
     def _backward(self, trainer: Trainer, batch: Any, weight: float) -> _Metrics:
         if self.function is None:

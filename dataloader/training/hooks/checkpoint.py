@@ -49,14 +49,14 @@ class Checkpoint(Hook):
         changed = {}
         for key, mode in ({"validation/loss": "min"} if has_loss else self._modes).items():
             if (value := trainer.metric(key)) is not None and not math.isnan(value):
-                places = dict(trainer._folder.ranking.get(key, [])) | {trainer.iteration: value}
+                places = dict(trainer._folder.ranking.get(key, [])) | {trainer.execution: value}
                 ordered = sorted(places.items(), key=lambda each: each[1], reverse=mode == "max")
                 changed[key] = [list(each) for each in ordered]
         return changed
 
     def _is_urgent(self, trainer: Trainer) -> bool:
         return any(
-            [step for step, _ in places].index(trainer.iteration) < (self._keep or 1)
+            [step for step, _ in places].index(trainer.execution) < (self._keep or 1)
             and places != trainer._folder.ranking.get(key)
             for key, places in self._ranked(trainer).items()
         )
@@ -67,14 +67,14 @@ class Checkpoint(Hook):
         trainer.save()
         if self._keep and not trainer.rank:
             present = checkpoints.steps_in(folder.checkpoints)
-            earlier = [step for step in present if step < trainer.iteration]
+            earlier = [step for step in present if step < trainer.execution]
             best = [step for places in folder.ranking.values() for step, _ in places[: self._keep]]
             for step in set(earlier) - set(best or earlier[::-1][: self._keep - 1]):
                 present[step].unlink()
 
     def on_error(self, trainer: Trainer, error: Exception) -> None:
         if self._snapshots and not trainer.rank:
-            path = trainer._folder.checkpoints / f"ckpt_error_{trainer.iteration}.pth"
+            path = trainer._folder.checkpoints / f"ckpt_error_{trainer.execution}.pth"
             checkpoints.write(state.capture(trainer, is_alone=True), path)
             error.add_note(f"The trainer's state is in {path}")
 

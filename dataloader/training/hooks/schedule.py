@@ -84,7 +84,8 @@ class Schedule(Hook):
 
     def __call__(self, trainer: Trainer) -> None:
         if self._is_function:
-            self._set_rate(trainer, trainer.iteration, float(self._schedule(trainer.iteration)))
+            step = trainer.execution if self.is_async else trainer.iteration
+            self._set_rate(trainer, step, float(self._schedule(step)))
             return
         values = [trainer.metric(self._metric)] if self._is_watching else []
         if None in values:

@@ -9,9 +9,9 @@ from tests.dataloader.training.toys import events, names_in
 from tests.support import ROOT, run_script, torchrun
 
 SCRIPT = """
-import json, os, signal, sys
+import copy, itertools, json, os, signal, sys
 sys.path.insert(0, sys.argv[2])
-import torch
+import pytest, torch
 from dataloader.training import *
 from tests.dataloader.training.toys import *
 
@@ -38,6 +38,38 @@ model, optimizer = (base := network(None, dropout=0)).model, base.optimizer
 model = torch.nn.parallel.DistributedDataParallel(model) if size > 1 else model
 (trainer := Trainer(model, optimizer, predicts, loader(), accumulate=2)).fit((2, "epoch"))
 results["wrapped"] = weights(trainer)
+
+def wrapped(step, thaws=False, **options):
+    model, optimizer = (base := network(None, dropout=0)).model, base.optimizer
+    model[0].requires_grad_(not thaws)
+    thaw = Hook(lambda _: base.model.requires_grad_(), every=At(2, "iteration"))
+    model = torch.nn.parallel.DistributedDataParallel(model) if size > 1 else model
+    trainer = Trainer(model, optimizer, step, loader(), None, [thaw], **options)
+    trainer.fit((1, "epoch"))
+    return weights(trainer)
+
+def goes_round(model, batch):
+    return predicts(getattr(model, "module", model) if next(turns) else model, batch)
+
+turns = itertools.cycle([False, True])
+results |= {"bypassed": wrapped(goes_round), "thawed": wrapped(predicts, thaws=True)}
+for option in [{"frozen": "0"}, {"split_on_oom": True}] * (size > 1):
+    with pytest.raises(ValueError, match="DistributedDataParallel"):
+        wrapped(predicts, **option)
+
+def is_tight(model, batch):
+    result = predicts(model, batch)
+    if rank and model.training and len(batch.id) > 1:
+        raise torch.OutOfMemoryError
+    return result
+
+tight = [make(name, dropout=0.3, step=is_tight, split_on_oom=True) for name in "ab"]
+tight[0].fit((2, "iteration"))
+state = copy.deepcopy(tight[0].state_dict())
+tight[0].fit((4, "iteration"))
+tight[1].load_state_dict(state)
+tight[1].fit((4, "iteration"))
+assert weights(tight[0]) == weights(tight[1])
 
 (trainer := make("whole", dropout=0.3)).fit((2, "epoch"))
 is_due = lambda trainer: trainer.iteration == 3 and rank == size - 1

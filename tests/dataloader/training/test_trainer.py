@@ -175,6 +175,55 @@ def test_out_of_memory_splits_the_batch():
         one_weight(step=step).fit((1, "epoch"))
 
 
+def test_a_split_is_even_and_takes_lists_along():
+    def step(model, batch):
+        if len(batch["x"]) > 3:
+            raise torch.OutOfMemoryError
+        assert batch["x"].flatten().tolist() == batch["listed"]
+        sizes.append(len(batch["x"]))
+        return copies(model, batch["x"])
+
+    sizes, loader = [], [{"x": torch.arange(10.0)[:, None], "listed": list(range(10))}]
+    with pytest.warns(UserWarning, match="now cut in"):
+        one_weight(step=step, loader=loader, split_on_oom=True).fit((1, "epoch"))
+    assert sorted(sizes) == [2, 2, 3, 3]
+
+
+def test_a_list_of_pictures_is_not_split_by_colour():
+    def step(model, batch):
+        raise torch.OutOfMemoryError
+
+    trainer = one_weight(step=step, loader=[([torch.ones(3, 4, 4)] * 8,)], split_on_oom=True)
+    with pytest.warns(UserWarning), pytest.raises(ValueError, match="list of 8 items with arrays"):
+        trainer.fit((1, "epoch"))
+
+
+@pytest.mark.parametrize("cut_short", [2, 4])
+def test_after_ctrl_c_the_next_fit_repeats_the_step(cut_short):
+    def step(model, batch):
+        if next(calls) == cut_short:
+            raise KeyboardInterrupt
+        return copies(model, batch)
+
+    calls, trainer = itertools.count(1), one_weight(step=step)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.fit((2, "epoch"))
+    trainer.fit((2, "epoch"))
+    (whole := one_weight()).fit((2, "epoch"))
+    assert (trainer.iteration, weight(trainer)) == (8, weight(whole))
+
+
+def test_the_members_of_a_module_dict_are_compiled(monkeypatch):
+    graphs, compile = [], torch.compile
+    backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731
+    monkeypatch.setattr(torch, "compile", lambda model: compile(model, backend=backend))
+    model = nn.ModuleDict({"a": nn.Sequential(nn.Linear(1, 1), nn.Tanh())})
+    optimizer, data = torch.optim.SGD(model.parameters()), [torch.ones(2, 1)]
+    trainer = Trainer(model, optimizer, lambda m, b: copies(m["a"], b), data, compile=True)
+    trainer.fit((1, "epoch"))
+    assert graphs and trainer.model is model
+
+
 @pytest.mark.parametrize(("kind", "arriving"), [(UserDict, UserDict), (MappingProxyType, dict)])
 def test_a_mapping_that_torch_does_not_know_is_moved_and_split(kind, arriving):
     def step(model, batch):
