@@ -363,3 +363,32 @@ def test_a_calibration_in_the_folder_gives_only_a_warning(tmp_path):
     np.save(tmp_path / "cam0_intrinsics.npy", np.eye(3))
     with pytest.warns(UserWarning, match="open only with format='frames'"):
         assert write(tmp_path, [{"a": 1}]).lengths.tolist() == [1]
+
+
+def test_interrupts_at_any_moment_of_append_keep_each_frame_whole(tmp_path, format):
+    code = """
+        import itertools, signal, sys
+        import numpy as np
+        from containers import Writer
+
+        def interrupt(_, frame):
+            if is_appending and "containers" in frame.f_code.co_filename:
+                raise KeyboardInterrupt
+
+        is_appending, caught = False, 0
+        signal.signal(signal.SIGALRM, interrupt)
+        with Writer(*sys.argv[1:]) as writer, writer.sequence() as sequence:
+            for number in itertools.takewhile(lambda _: caught < 300, itertools.count()):
+                try:
+                    is_appending = number > 0
+                    signal.setitimer(signal.ITIMER_REAL, 1e-6 * (1 + number % 97))
+                    sequence.append({"rgb": np.full((8, 8, 3), number % 256, "u1"), "n": number})
+                except KeyboardInterrupt:
+                    caught += 1
+                is_appending = False
+        print(len(sequence))
+    """
+    count = int(run_python(code, tmp_path, format))
+    frames = (store := open_store(tmp_path)).read(range(count))
+    assert store.lengths.tolist() == [count]
+    assert (frames.rgb[:, 0, 0, 0] == frames.n % 256).all() and (np.diff(frames.n) > 0).all()
