@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
-from io import UnsupportedOperation
+from threading import Event
 from time import sleep
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -27,16 +27,22 @@ _THREADS = 16
 _PAGE_ENTRIES, _PAGES_KEPT = 2048, 512  # 24 MiB of the index
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
 _STALL_SECONDS = 30
+_JITTER = random.SystemRandom()  # the global generator belongs to users' transforms
+
+
+class NoRangesError(OSError):
+    """Not tried again, as each try would download a whole shard."""
+
+
 _LASTING = (
     FileNotFoundError,
     PermissionError,
-    UnsupportedOperation,
+    NoRangesError,
     ImportError,
     MemoryError,
     TypeError,
     DataError,
 )
-_JITTER = random.SystemRandom()  # the global generator belongs to users' transforms
 
 
 def _status(error: BaseException | None) -> Any:
@@ -61,6 +67,7 @@ class _Connection(NamedTuple):
     root: str
     threads: ThreadPoolExecutor
     page: Any  # `_read_page`, with a cache
+    is_given_up: Event
 
 
 class RemoteFiles(Files):
@@ -95,12 +102,25 @@ class RemoteFiles(Files):
             filesystem, root = fsspec.url_to_fs(self._url, **options)
             page = lru_cache(_PAGES_KEPT)(self._read_page)
             threads = ThreadPoolExecutor(_THREADS)
-            self._connection = _Connection(os.getpid(), filesystem, root.rstrip("/"), threads, page)
+            self._connection = _Connection(
+                os.getpid(), filesystem, root.rstrip("/"), threads, page, Event()
+            )
         return self._connection
 
-    def _retrying(self, name: str, attempt: Callable[[Any, str], T]) -> T:
+    def _path(self, name: str) -> str:
+        return f"{root}/{name}{self._query}" if (root := self._connect().root) else name
+
+    def _in_threads(self, function: Callable[[Any], T], items: list[Any]) -> list[T]:
         connection = self._connect()
-        path = f"{connection.root}/{name}{self._query}" if connection.root else name
+        try:
+            return list(connection.threads.map(function, items))
+        except KeyboardInterrupt:  # or Python's exit would wait for all their further tries
+            connection.is_given_up.set()
+            self._connection = None
+            raise
+
+    def _retrying(self, name: str, attempt: Callable[[Any, str], T]) -> T:
+        connection, path = self._connect(), self._path(name)
         for number in range(self._retries + 1):
             if number:
                 sleep(min(_FIRST_WAIT * 2**number, _LONGEST_WAIT) * _JITTER.uniform(0.25, 0.75))
@@ -115,7 +135,7 @@ class RemoteFiles(Files):
                     self._fail(PermissionError, name, failure)
                 if isinstance(error, FileNotFoundError) and isinstance(error.__cause__, TypeError):
                     self._fail(TypeError, f"{name} with these storage_options", error.__cause__)
-                if isinstance(failure, _LASTING):
+                if isinstance(failure, _LASTING) or connection.is_given_up.is_set():
                     raise
         # An OSError, so that an outage is never skipped as if it were damage.
         self._fail(ConnectionError, f"{name}, after {self._retries + 1} tries", failure)
@@ -143,7 +163,7 @@ class RemoteFiles(Files):
         def attempt(filesystem: Any, path: str) -> bytes:
             try:
                 if len(data := filesystem.cat_file(path, start=start, end=start + size)) > size:
-                    raise UnsupportedOperation(
+                    raise NoRangesError(
                         f"the server of {self.place} ignores ranges, and sends whole files. "
                         "Use one that does not, or download the folder"
                     )
@@ -152,10 +172,7 @@ class RemoteFiles(Files):
             except _LASTING:
                 raise
             except Exception:
-                found = None
-                with suppress(Exception):
-                    found = filesystem.size(path)
-                if found is not None and found < start + size:
+                if (found := self._size_below(start + size, filesystem, path)) is not None:
                     raise self._truncated(name, found, start + size) from None
                 raise
             return data
@@ -166,6 +183,14 @@ class RemoteFiles(Files):
             # Some file systems report any failure to connect in this way, so it is no damage.
             raise FileNotFoundError(str(self._missing(name))) from None
 
+    def _size_below(self, end: int, filesystem: Any, path: str) -> int | None:
+        """Of a truncated file. A server under maintenance gives a short page for every file."""
+        with suppress(Exception):
+            if (found := filesystem.size(path)) < end:
+                self._read_manifest(filesystem, self._path(manifest.NAME))
+                return found if filesystem.size(path) == found else None
+        return None
+
     def _read_page(self, page: int) -> np.ndarray:
         first, width = page * _PAGE_ENTRIES, layout.ENTRY.itemsize
         count = min(_PAGE_ENTRIES, self.manifest.records - first)
@@ -175,9 +200,7 @@ class RemoteFiles(Files):
         connection, entries = self._connect(), np.empty(len(numbers), layout.ENTRY)
         pages, places = np.divmod(numbers, _PAGE_ENTRIES)
         wanted = np.unique(pages).tolist()
-        for number, page in zip(
-            wanted, connection.threads.map(connection.page, wanted), strict=True
-        ):
+        for number, page in zip(wanted, self._in_threads(connection.page, wanted), strict=True):
             entries[pages == number] = page[places[pages == number]]
         return entries
 
@@ -201,5 +224,5 @@ class RemoteFiles(Files):
             if not (missed := np.flatnonzero([record is None for record in found])).size:
                 break
             parts = [missed[part] for part in layout.adjacent(entries[missed])]
-            list(self._connect().threads.map(fetch, parts))
+            self._in_threads(fetch, parts)
         return iter(found)

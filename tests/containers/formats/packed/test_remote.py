@@ -3,6 +3,7 @@
 import itertools
 import logging
 import shutil
+import signal
 import sys
 import threading
 import traceback
@@ -13,6 +14,7 @@ import pytest
 
 from containers import DataError, Writer, open_store
 from containers.codecs import image
+from containers.formats.paths import without_credentials
 from containers.formats.views.resized import Resized
 from containers.tools import conversion
 from containers.tools.check import Checker
@@ -149,7 +151,7 @@ def test_lasting_faults_are_named_at_once(server):
 
 @pytest.fixture
 def web(server):
-    """Plain HTTP. A fault is a status, "stall" or "whole"."""
+    """Plain HTTP. A fault is a status, "stall", "whole" or "page"."""
     from werkzeug.serving import make_server
     from werkzeug.utils import send_from_directory
     from werkzeug.wrappers import Response
@@ -158,6 +160,8 @@ def web(server):
         web.queries.add(environ["QUERY_STRING"])
         if isinstance(fault := next(web.faults, None), int):
             return Response("", fault)(environ, start_response)
+        if fault == "page":
+            return Response("Back soon")(environ, start_response)
         if fault == "stall":
             is_over.wait()
         elif fault == "whole":
@@ -203,6 +207,40 @@ def test_mistakes_over_http_are_named(web):
     web.faults = itertools.repeat("whole")
     with pytest.raises(OSError, match="ignores ranges"):
         open_store(web.url).read([7], "id")
+
+
+@pytest.mark.parametrize("fault", ["whole", "page"])
+def test_a_servers_fault_is_never_skipped_as_damage(web, fault):
+    store = open_store(web.url, disk_cache=0, retries=1)
+    store.read([0], "obs/rgb")
+    web.faults = itertools.repeat(fault)
+    with pytest.raises(OSError, match="ignores ranges|after 2 tries") as caught:
+        next(iter(SeqDataLoader(store, 2, keys="obs/rgb", num_workers=0, on_error="skip")))
+    assert not isinstance(caught.value, ValueError)
+
+
+def test_after_ctrl_c_the_threads_stop_trying(web):
+    def interrupting():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        connection.is_given_up.wait(30)
+        while True:
+            yield tries.append(1) or 503
+
+    store, tries = open_store(web.url, disk_cache=0, retries=20), []
+    store.read([0], "id")
+    connection, web.faults = store._files._connection, interrupting()
+    with pytest.raises(KeyboardInterrupt):
+        store.read([7], "id")
+    connection.threads.shutdown()
+    web.faults = iter(())
+    assert len(tries) < 5 and store.read([7], "id") == CodedStore().read([7], ["id"])
+
+
+@pytest.mark.parametrize(
+    "url", ["HTTPS://secret@h/x", "cached::https://secret@h/x", "ftp://u:p@secret@h/x?secret"]
+)
+def test_credentials_are_taken_out_of_a_url(url):
+    assert without_credentials(url).partition("://")[2] == "h/x"
 
 
 def test_a_garbled_answer_is_fetched_again(server):
