@@ -178,13 +178,16 @@ class Loader:
             finally:
                 self._meter.end_wait(self._pipeline)
             # After an error the iterator moves on, as torch's does, but the saved state stays.
-            cursor.move(outcome.step.after)
-            if outcome.errors:
-                raise outcome.errors.pop()
+            # After Ctrl-C both stay.
             try:
+                if outcome.errors:
+                    raise outcome.errors.pop()
                 batch = self._hand_over(self._delivery.finish(outcome.staged), outcome)
-            except StopIteration as error:  # it would pass for the end of the epoch
-                raise RuntimeError("StopIteration in a function of the whole batch") from error
+            except Exception as error:
+                cursor.move(outcome.step.after)
+                if isinstance(error, StopIteration):  # it would pass for the end of the epoch
+                    raise RuntimeError("StopIteration in a function of the whole batch") from error
+                raise
             self._meter.count_batch(len(outcome.step.request))
             self._epochs.after_batch(cursor, outcome.step.after)
             return batch

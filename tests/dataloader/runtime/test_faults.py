@@ -1,6 +1,7 @@
 """Workers and parents that really die or hang. Every process here was started by the test."""
 
 import ctypes
+import itertools
 import os
 import random
 import signal
@@ -14,6 +15,7 @@ from containers.formats.memory import MemoryStore
 from dataloader import SeqDataLoader, WorkerError
 from tests.support import (
     CodedStore,
+    anchors,
     eventually,
     exact,
     is_running,
@@ -260,3 +262,17 @@ def test_time_during_which_the_job_was_suspended_is_no_timeout():
         os.killpg(process.pid, signal.SIGCONT)
         output, errors = process.communicate()
     assert "[7]" in output, errors
+
+
+def test_ctrl_c_in_a_device_transform_loses_no_batch():
+    def once(batch, rng):
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+        return batch
+
+    calls, options = itertools.count(), {"num_workers": 0, "keys": "id"}
+    batches = iter(SeqDataLoader(CodedStore(), 2, device_transform=once, **options))
+    first = next(batches)
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert anchors([first, *batches]) == anchors(SeqDataLoader(CodedStore(), 2, **options))
