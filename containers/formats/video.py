@@ -32,6 +32,7 @@ class VideoTrack(PictureTrack):
         self.key, self.field, self._files = key, field, files
         self._stream, self._rotate, self._memory = stream, rotate, Memory()
         self._keeping = Keeping()
+        self._sizes = {file: _size(file) for file in filter(None, set(files))}
         self.in_sequences = np.array([file is not None for file in files])
         self.odd_frames = np.zeros(0, np.int64)
 
@@ -42,7 +43,13 @@ class VideoTrack(PictureTrack):
         return self.odd_frames
 
     def timeline(self, path: str) -> Timeline:
-        return self._memory.note(path, lambda: timeline.load(path, self._stream))
+        return self._memory.note(path, lambda: timeline.load(self._same(path), self._stream))
+
+    def _same(self, path: str) -> str:
+        """By its size alone, since clusters touch files to save them from being purged."""
+        if _size(path) not in (None, self._sizes[path]):
+            raise OSError(f"{path} has changed since it was opened; open the data set again")
+        return path
 
     def group_length(self, sequence: int) -> float:
         times = self.timeline(self.file(sequence, 0))
@@ -79,11 +86,21 @@ class VideoTrack(PictureTrack):
 
         # An open decoder has its timeline, which may be too large to be noted as well.
         name = path if memory.has_open(path) else self.timeline(path).family or path
-        return memory.using(name, lambda: Decoder(path, self._stream, self.timeline(path)), use)
+        return memory.using(name, lambda: self._open(path), use)
+
+    def _open(self, path: str) -> Decoder:
+        return Decoder(self._same(path), self._stream, self.timeline(path))
 
     def stored_size(self, sequence: int, frame: int) -> int:
         path = self.file(sequence, frame)
         return os.path.getsize(path) // len(self.timeline(path).stamps)
+
+
+def _size(path: str) -> int | None:
+    try:
+        return os.path.getsize(path)
+    except OSError:  # whoever reads it reports that
+        return None
 
 
 def field_of_video(times: Timeline, rotate: bool) -> Field:
@@ -155,6 +172,8 @@ def _survey(
                 findings.lacks.append(f"{file} is cut short after {len(found.stamps)} frames")
             elif found.has_losses:
                 findings.lacks.append(f"{file} has lost data, so frames may be missing or marred")
+            if found.lead:
+                findings.lacks.append(f"{file} lacks a key frame for its first {found.lead:.3g} s")
     if not sequences:
         raise DataError(paths.some(results))
     return [sequences[name] for name in sorted(sequences, key=paths.natural)], timelines

@@ -14,7 +14,7 @@ from containers.codecs.video.packets import Listing, Packets
 from containers.remembered import remembered
 from containers.stamps import Stamp
 
-_VERSION = 8
+_VERSION = 9
 _MOST_SHARED = 1 << 20  # bytes of a timeline; a larger one is best kept by a decoder of its own
 _TRIED = 250  # frames, within which most encoders that use B-frames have used one
 _MOST_EARLY = 4  # frames that encoders store ahead of one that is shown before them
@@ -35,6 +35,7 @@ class Timeline:
     is_deep_grey: bool  # one channel of more than 8 bits, as for depth
     turns: int  # quarter turns anticlockwise that make it upright
     delay: int | None = None  # by the stamps, the most frames stored ahead of an earlier one
+    lead: float = 0  # the seconds of packets before the first key frame, which give no frames
     packets: Packets | None = None  # if they can be decoded without the container
 
     @property
@@ -104,7 +105,7 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
     container, stream = open_stream(av, path, number)
     with container, open(path, "rb") as file:
         listing = Listing(file, stream.codec_context)
-        packets, first = list[_Packet](), None
+        packets, first, headless = list[_Packet](), None, list[int]()
         end, codec = 0.0, stream.codec_context  # the end of any stream, in seconds
         is_cut = has_losses = is_open = False
         for packet in container.demux():
@@ -118,10 +119,14 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
                 has_losses, is_cut = has_losses or is_cut, packet.is_corrupt
                 if packet.is_keyframe and codec.name == "h264" and not is_open:
                     is_open = not h264.is_closed_start(bytes(packet), codec.extradata)
+            elif packet.size and packet.pts is not None and not packet.is_discard:
+                headless.append(packet.pts)
             if first is None and packets:
                 first = next(iter(packet.decode()), None)
         if first is None:
             raise ValueError("it has no frames")
+        if is_cut and len(packets) > 1:  # VP9 would make a picture of half a packet
+            packets.pop()
         rate = float(stream.guessed_rate or stream.average_rate or 25)
         is_cut |= end + max(0.2, 2 / rate) < _stated_end(container, stream, len(packets))
         tick, is_reordered = float(stream.time_base), bool(codec.has_b_frames)
@@ -145,7 +150,8 @@ def _scan(av: Any, path: str, number: int) -> Timeline:
     is_cut |= count < len(shown)
     is_plain = np.array_equal(stamps, shown) and not (is_cut or has_losses or is_open)
     listed = listing.tried(av, path, stamps, first) if is_plain else None
-    return Timeline(shown[:count], np.sort(stamps[is_key]), tick, is_cut, *facts, delay, listed)
+    keys, lead = np.sort(stamps[is_key]), float(shown[0] - min([shown[0], *headless])) * tick
+    return Timeline(shown[:count], keys, tick, is_cut, *facts, delay, lead, listed)
 
 
 def _without_early(packets: list[_Packet], start: int) -> list[_Packet]:

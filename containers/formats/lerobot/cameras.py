@@ -44,6 +44,9 @@ class Camera(VideoTrack):
     ) -> None:
         super().__init__(key, field, [clip and clip.path for clip in clips], stream=0, rotate=False)
         self._clips, self._episodes, self._fps = clips, episodes, fps
+        self._rows = Counter[str]()  # in each file
+        for clip, episode in zip(clips, episodes, strict=True):
+            self._rows[clip.path if clip else ""] += episode.length
 
     def number(self, sequence: int, frame: int, times: Timeline) -> int:
         """By counting, if the clip has a frame for each row; else by time, in float64."""
@@ -55,12 +58,14 @@ class Camera(VideoTrack):
                 f"{len(seconds)} frames are not its episodes' {clip.frames_in_file}. {REMEDY}"
             )
         half = min(times.step, 1 / self._fps if self._fps else np.inf) / 2 or 1e-3
-        first, stop = seconds.searchsorted([clip.start - half, clip.end - half]).tolist()
+        origin = self._origin(clip.path, times, half)
+        start, end = clip.start - origin, clip.end - origin
+        first, stop = seconds.searchsorted([start - half, end - half]).tolist()
         if stop - first == episode.length:
             return first + frame
         if self._fps and stop > first:
             tick = frame if episode.ticks is None else episode.ticks[frame]
-            wanted = clip.start + tick / self._fps
+            wanted = start + tick / self._fps
             nearest = int(seconds.searchsorted(wanted - 1.001 * half))
             if first <= nearest < stop and abs(seconds[nearest] - wanted) <= 1.001 * half:
                 return nearest
@@ -68,6 +73,17 @@ class Camera(VideoTrack):
             f"{clip.path} has no picture for frame {frame} of episode {episode.number}: it has "
             f"{stop - first} for that episode's {episode.length} rows. {REMEDY}"
         )
+
+    def _origin(self, path: str, times: Timeline, half: float) -> float:
+        """The time of the file's first picture. Some encoders merely begin with a late stamp."""
+        if (first := times.stamps.item(0) * times.tick) - times.lead < half:
+            return times.lead
+        if len(times.stamps) < self._rows[path]:
+            raise DataError(
+                f"{path} begins at {first:.3g} s, and has {len(times.stamps)} pictures for "
+                f"{self._rows[path]} rows, so it is unknown which belong together. {REMEDY}"
+            )
+        return 0
 
 
 def find_cameras(

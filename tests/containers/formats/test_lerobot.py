@@ -19,6 +19,7 @@ from dataloader import SeqDataLoader
 from tests.containers.formats.videos import (
     FRONT,
     WRIST,
+    damage_first_key_frame,
     decoded,
     numbers,
     picture,
@@ -496,3 +497,24 @@ def test_a_missing_extra_is_named(v3, monkeypatch, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=rf"needs {module}: pip install 'framefeed\[{extra}\]'"):
         open_store(v3)
+
+
+def with_one_video(root):
+    write_lerobot(root, lengths=(15, 15), cameras={FRONT: 2})
+    return next(root.rglob("*.mp4"))
+
+
+def test_a_damaged_first_key_frame_shifts_no_later_picture(tmp_path):
+    damage_first_key_frame(with_one_video(tmp_path))
+    store = open_store(tmp_path)
+    assert numbers(store.read(range(12, 30))[FRONT]) == list(range(12, 30))
+    with pytest.raises(DataError, match="no picture for frame 11 of episode 0"):
+        store.read([11])
+
+
+def test_a_late_first_stamp_is_the_first_row_only_if_no_picture_is_missing(tmp_path):
+    write_video(path := with_one_video(tmp_path), 30, stamps=range(2, 32), rate=10)
+    assert numbers(open_store(tmp_path).read(range(30))[FRONT]) == list(range(30))
+    write_video(path, range(2, 30), stamps=range(2, 30), rate=10)
+    with pytest.raises(DataError, match="begins at 0.2 s, and has 28 pictures for 30 rows"):
+        open_store(tmp_path).read([0])

@@ -23,6 +23,7 @@ from containers.formats.recent import Memory
 from dataloader import SeqDataLoader
 from tests.containers.formats.videos import (
     copy_video,
+    damage_first_key_frame,
     decoded,
     join_videos,
     numbers,
@@ -167,7 +168,8 @@ def test_frames_that_an_edit_list_hides_are_no_frames(tmp_path, forgetful):
 def test_a_recording_that_starts_between_key_frames_starts_at_the_next(tmp_path, forgetful):
     path = write_video(tmp_path / "a.ts", **OPEN_H264)
     path.write_bytes(path.read_bytes()[packets(path)[3][0] :])
-    store = open_store(path)
+    with pytest.warns(UserWarning, match="lacks a key frame"):
+        store = open_store(path)
     assert numbers(store.read([29, 0, 15]).video) == [39, 10, 25]
 
 
@@ -416,6 +418,33 @@ def test_a_truncated_video_never_gives_a_wrong_frame(tmp_path, name):
                 assert 18 <= right_or_refused(path, good) < 30
             if name != "a.ts":  # which states no length
                 assert [f"{name} is cut short" in str(each.message) for each in caught] == [True]
+
+
+def test_half_a_packet_of_vp9_is_no_frame(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (6, 64, 80, 3), np.uint8)
+    path = write_video(tmp_path / "a.mp4", noise, "libvpx-vp9", {}, muxer={"movflags": "faststart"})
+    good, (start, size) = list(decoded(path)), packets(path)[4]
+    path.write_bytes(path.read_bytes()[: start + size // 2])
+    with pytest.warns(UserWarning, match="cut short after 4 frames"):
+        assert right_or_refused(path, good) == 4
+
+
+def test_a_damaged_first_key_frame_gives_a_warning(tmp_path):
+    damage_first_key_frame(path := write_video(tmp_path / "a.mp4"))
+    with pytest.warns(UserWarning, match="lacks a key frame for its first 0.48 s"):
+        assert numbers(whole(open_store(path))) == list(range(12, 40))
+
+
+@pytest.mark.parametrize("has_read", [False, True])
+def test_a_video_that_was_replaced_is_refused_and_never_skipped(tmp_path, has_read):
+    store = open_store(path := write_video(tmp_path / "a.mp4"))
+    if has_read:
+        store.read([0])
+        recent.close_files(object)
+    write_video(path, range(100, 150))
+    with pytest.raises(OSError, match=r"a\.mp4 has changed") as caught:
+        store.read([30])
+    assert not isinstance(caught.value, ValueError)
 
 
 @pytest.mark.parametrize("name", ["b-frames.mp4", "open.mp4", "mpeg4.mp4"])

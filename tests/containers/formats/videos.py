@@ -108,6 +108,11 @@ def packets(path):
         return [(each.pos, each.size) for each in container.demux(video=0) if each.size]
 
 
+def damage_first_key_frame(path):
+    (start, size), data = packets(path)[0], path.read_bytes()
+    path.write_bytes(data[:start] + bytes(size) + data[start + size :])
+
+
 def shown(camera, index):
     """The number in the picture of a row of `write_lerobot`."""
     return index + 1000 * (camera == WRIST)
