@@ -76,9 +76,11 @@ class Camera(VideoTrack):
 
     def _origin(self, path: str, times: Timeline, half: float) -> float:
         """The time of the file's first picture. Some encoders merely begin with a late stamp."""
-        if (first := times.stamps.item(0) * times.tick) - times.lead < half:
+        first, missing = times.stamps.item(0) * times.tick, self._rows[path] - len(times.stamps)
+        is_explained = not times.lead or missing * times.step < times.lead + half
+        if first - times.lead < half and is_explained:
             return times.lead
-        if len(times.stamps) < self._rows[path]:
+        if missing > 0:
             raise DataError(
                 f"{path} begins at {first:.3g} s, and has {len(times.stamps)} pictures for "
                 f"{self._rows[path]} rows, so it is unknown which belong together. {REMEDY}"

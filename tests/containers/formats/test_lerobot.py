@@ -19,6 +19,7 @@ from dataloader import SeqDataLoader
 from tests.containers.formats.videos import (
     FRONT,
     WRIST,
+    copy_video,
     damage_first_key_frame,
     decoded,
     numbers,
@@ -518,3 +519,11 @@ def test_a_late_first_stamp_is_the_first_row_only_if_no_picture_is_missing(tmp_p
     write_video(path, range(2, 30), stamps=range(2, 30), rate=10)
     with pytest.raises(DataError, match="begins at 0.2 s, and has 28 pictures for 30 rows"):
         open_store(tmp_path).read([0])
+
+
+def test_a_video_that_was_cut_after_its_first_key_frame_is_refused(tmp_path):
+    path = with_one_video(tmp_path / "data")
+    whole = write_video(tmp_path / "whole.mp4", 30, options={"g": "12", "bf": "0"}, rate=10)
+    copy_video(whole, path, slice(1, None))
+    with pytest.raises(DataError, match="it is unknown which belong together"):
+        open_store(tmp_path / "data").read([14])
