@@ -1,5 +1,6 @@
 """The errors that data can cause, and a way to add context to any error."""
 
+import errno
 import importlib
 import traceback
 from typing import Any
@@ -21,6 +22,11 @@ class UnknownKeyError(KeyError, ValueError):
     """A key chain or pattern matches nothing."""
 
     __str__ = ValueError.__str__  # KeyError would put the message in quotes
+
+
+def has_changed(place: str) -> OSError:
+    """No DataError, so that it is never skipped as damage."""
+    return OSError(errno.ESTALE, f"{place} has changed; open the data set again")
 
 
 def import_extra(module: str, extra: str, user: str) -> Any:

@@ -23,6 +23,7 @@ Facts = Mapping[str, Any]  # arrays, and what JSON can hold
 
 MANY_SEQUENCES = 100  # fewer are quick to open and load
 _SMALLEST = 1 << 14  # bytes; a smaller file is read as quickly as an entry
+_MOST_CHECKED = 64 << 20  # bytes; a larger entry is mapped so that it need not be read
 _ALIGNMENT, _CHECKSUMS = 64, struct.Struct("<II")
 _crc32: Any = deflate_crc32  # it takes any buffer
 
@@ -36,7 +37,7 @@ class Entry:
         self.takes_offers = True
 
     def load(self, mapped: bool = False) -> dict[str, Any] | None:
-        """Its arrays are read-only. Mapping costs a descriptor, and does not check their bytes."""
+        """Its arrays are read-only. Mapping costs a descriptor."""
         with suppress(OSError, ValueError, TypeError, struct.error):
             data = self._map() if mapped else read_bytes(self.path)
             body, line = memoryview(data)[: -_CHECKSUMS.size], data[: data.find(b"\n") + 1]
@@ -44,7 +45,9 @@ class Entry:
             if _crc32(line) != of_line:
                 return None
             header, at = json.loads(line), len(line)
-            if header["stamp"] != self._stamp.digest or not (mapped or _crc32(body) == of_body):
+            if header["stamp"] != self._stamp.digest:
+                return None
+            if not (mapped and len(data) > _MOST_CHECKED) and _crc32(body) != of_body:
                 return None
             found: dict[str, Any] = header["facts"]
             for name, (shape, dtype) in header["arrays"].items():

@@ -156,6 +156,10 @@ class FormatStore(Store):
         """Where to remember all values of these small keys, if that is safe and pays."""
         return None
 
+    def sources(self, frames: np.ndarray) -> list[str]:
+        """For each, a file that is written to if its sequence is replaced. Or none at all."""
+        return []
+
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         """Frames whose `keys` are known to be unreadable without trying."""
         return iter(())

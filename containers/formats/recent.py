@@ -71,6 +71,11 @@ def close_files(kind: type) -> None:
     _FILES.drop(lambda _, file: isinstance(file, kind))
 
 
+def forget_all() -> None:
+    for recent in _ALL:
+        recent.drop(lambda *_: True)
+
+
 class Memory:
     """One store's share. It goes with the store, and a pickled copy starts empty."""
 

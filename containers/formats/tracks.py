@@ -122,6 +122,7 @@ class Findings(NamedTuple):
 class TrackStore(RowStore):
     likes_order = True
     _stamp: Stamp | None = None  # of all that small keys are read from, as it was opened
+    _sources: Sequence[str] = ()  # by sequence
 
     def __init__(
         self, name: str, lengths: Sequence[int], tracks: Mapping[str, Track], findings: Findings
@@ -219,6 +220,10 @@ class TrackStore(RowStore):
         if self._stamp and not self._stamp.holds():
             self._stamp = None  # for good, as what is read meanwhile may stay in memory
         return Entry("columns", (self._name, keys), self._stamp) if self._stamp else None
+
+    def sources(self, frames: np.ndarray) -> list[str]:
+        sequences = self._sequences.locate(frames)[0].tolist() if self._sources else []
+        return [self._sources[sequence] for sequence in sequences]
 
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         return (self._tracks[key].faults() for key in keys)

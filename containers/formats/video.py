@@ -14,7 +14,7 @@ from containers.codecs.video import timeline
 from containers.codecs.video.decoder import Decoder
 from containers.codecs.video.keeping import Keeping
 from containers.codecs.video.timeline import Timeline
-from containers.errors import DataError
+from containers.errors import DataError, has_changed
 from containers.formats import paths
 from containers.formats.recent import Memory
 from containers.formats.tracks import Findings, PictureTrack, Track, TrackStore
@@ -48,7 +48,7 @@ class VideoTrack(PictureTrack):
     def _same(self, path: str) -> str:
         """By its size alone, since clusters touch files to save them from being purged."""
         if _size(path) not in (None, self._sizes[path]):
-            raise OSError(f"{path} has changed since it was opened; open the data set again")
+            raise has_changed(path)
         return path
 
     def group_length(self, sequence: int) -> float:

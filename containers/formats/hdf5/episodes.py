@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ import h5py
 import numpy as np
 
 from containers.codecs import image
-from containers.errors import DataError
+from containers.errors import DataError, add_context
 from containers.formats.hdf5.completeness import lack_of, needs_too_many_files
 from containers.formats.paths import natural, some
 from containers.formats.tracks import Findings
@@ -56,10 +57,16 @@ def as_data_errors(place: str) -> Iterator[None]:
     try:
         yield
     except (OSError, KeyError, RuntimeError, UnicodeDecodeError) as error:
+        if isinstance(error, BlockingIOError):
+            add_context(error, f"another process is writing {place}")
         if getattr(error, "errno", None):
             raise
-        hint = ". If it uses a filter such as Blosc, install hdf5plugin" * ("plugin" in str(error))
-        raise DataError(f"cannot read {place}: {error}{hint}") from error
+        if "plugin" in str(error) and "hdf5plugin" not in sys.modules:
+            raise ImportError(
+                f"cannot read {place}: {error}. If it uses a filter such as Blosc, install "
+                "hdf5plugin"
+            ) from error
+        raise DataError(f"cannot read {place}: {error}") from error
 
 
 def look(path: str) -> Contents:
@@ -134,6 +141,8 @@ def _episode(
     clues = [*stated, *(leaves[key].rows for key in ("actions", "action") if key in leaves)]
     commonest = max(counts, key=lambda rows: (rows > 1, counts[rows], rows), default=0)
     length = int(next((n for n in clues if n in counts), commonest))
+    if stated and isinstance(stated[0], int) and stated[0] > length:
+        findings.lacks.append(f"{path}:{name} has {length} of its {stated[0]} num_samples")
     for key in (key for key in leaves if lacks[key] and leaves[key].rows == length):
         findings.lacks.append(
             f"{key!r} in {path}:{name} {lacks[key]}; that reads as its fill value"

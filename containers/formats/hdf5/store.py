@@ -10,11 +10,12 @@ import numpy as np
 from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.detection import HDF5_SUFFIXES
-from containers.formats.hdf5.episodes import Contents, Episode
+from containers.formats.hdf5.episodes import Contents, Episode, Leaf
 from containers.formats.hdf5.survey import contents_of, is_held, is_writing
 from containers.formats.hdf5.tracks import Encoded, Numbers, Text
 from containers.formats.recent import Memory
 from containers.formats.tracks import Findings, Track, TrackStore
+from containers.imaging import kinds
 from containers.remembered import Entry
 from containers.schema import TEXT, Field, field_of
 
@@ -45,6 +46,7 @@ class Hdf5Store(TrackStore):
                 episodes.append(episode)
         lengths = [episode.length for episode in episodes]
         super().__init__(f"HDF5 at {path}", lengths, _tracks(episodes, findings), findings)
+        self._sources = [episode.file for episode in episodes]
         self.splits, rates = dict(splits), {each.fps for each in contents}
         self.fps = rates.pop() if len(rates) == 1 else None
 
@@ -63,7 +65,15 @@ def _tracks(episodes: list[Episode], findings: Findings) -> dict[str, Track]:
         fitting = {n: leaf for n, leaf in found.items() if leaf.rows == episodes[n].length}
         # A start state may be as long as one episode by chance.
         if len(fitting) <= len(found) / 2:
-            not_frames.append(key)
+            # A camera that has lost a few frames is no start state.
+            short = [
+                n for n in found if episodes[n].length > found[n].rows > episodes[n].length / 2
+            ]
+            if short and all(_is_picture(found[n]) for n in short):
+                listed = paths.some(f"{episodes[n].file}:{episodes[n].group}" for n in short)
+                findings.lacks.append(f"{key!r} is left out, as it lacks frames in {listed}")
+            else:
+                not_frames.append(key)
             continue
         forms = {
             n: (leaf.is_encoded, leaf.field and (leaf.field.shape, leaf.field.dtype == TEXT))
@@ -91,6 +101,10 @@ def _tracks(episodes: list[Episode], findings: Findings) -> dict[str, Track]:
     if not_frames:
         findings.ignored.append(f"{paths.some(map(repr, not_frames), 6)}: not one row a frame")
     return tracks
+
+
+def _is_picture(leaf: Leaf) -> bool:
+    return leaf.is_encoded or bool(leaf.field and kinds.pictures({"": leaf.field}))
 
 
 def _probe(track: Encoded, lengths: dict[int, int]) -> Field | None:

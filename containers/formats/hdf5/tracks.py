@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from containers.errors import DataError
+from containers.errors import has_changed
 from containers.formats.hdf5 import plain
 from containers.formats.hdf5.episodes import as_data_errors, row_bytes
 from containers.formats.hdf5.open_file import OpenFile
@@ -112,8 +112,8 @@ class Numbers(Track):
     def _name(self, sequence: int) -> str:
         return f"{self._places[sequence][1].rstrip('/')}/{self.key}"
 
-    def _changed(self, sequence: int) -> DataError:
-        return DataError(f"{self.file(sequence, 0)} has changed; open the data set again")
+    def _changed(self, sequence: int) -> OSError:
+        return has_changed(self.file(sequence, 0))
 
     # Past the library
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from containers.errors import DataError, MissingFileError
+from containers.errors import DataError, MissingFileError, has_changed
 from containers.files import read_bytes
 from containers.formats.lerobot import image_places, parquet
 from containers.formats.lerobot.episodes import Episode, Table
@@ -48,7 +48,7 @@ class Tables:
         footer = self._memory.kept(name := Stamp([table.path]).digest)
         with parquet.open_parquet(table.path, footer) as file:
             if footer is None and parquet.group_sizes(file) != np.diff(table.groups.edges).tolist():
-                raise DataError(f"{table.path} has changed; open the data set again")
+                raise has_changed(table.path)
             if file.num_row_groups > _FEW_GROUPS:
                 self._memory.keep(name, file.metadata, _PARSED * file.metadata.serialized_size)
             yield file

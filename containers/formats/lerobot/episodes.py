@@ -60,11 +60,14 @@ def find_episodes(files: list[str], metadata: Metadata) -> tuple[list[Episode], 
     # Rows can be counted through the files only if none is missing.
     total = sum(number_in(row, "length") or 0 for row in metadata.episodes.values())
     first_row = 0 if sum(scan.table.groups.total for scan in scans) == total else None
-    jumbled = []
+    jumbled, gapped = [], []
     for scan in scans:
         for number, start, stop in _cut(scan, metadata, first_row):
-            if scan.frames is not None and (np.diff(scan.frames[start:stop]) < 0).any():
+            steps = np.diff([] if scan.frames is None else scan.frames[start:stop])
+            if (steps < 0).any():
                 jumbled.append(number)
+            elif (steps == 1).any() and (steps > 1).any():
+                gapped.append(number)
             ticks = _ticks(scan.seconds, start, stop, metadata.fps)
             episode = Episode(number, scan.table, start, stop - start, ticks)
             found[number] = (
@@ -76,13 +79,17 @@ def find_episodes(files: list[str], metadata: Metadata) -> tuple[list[Episode], 
             f"the rows of episodes {paths.some(jumbled)} are not in the order of their "
             "frame_index, and are read as they lie"
         )
+    if gapped:
+        findings.lacks.append(
+            f"episodes {paths.some(gapped)} have gaps in their frame_index, which windows span"
+        )
     listed = metadata.episodes or found
     if unlisted := sorted(found.keys() - listed.keys()):
         findings.ignored.append(f"episodes {paths.some(unlisted)} are not listed in meta/")
     if absent := sorted(listed.keys() - found.keys()):
         findings.lacks.append(f"episodes {paths.some(absent)} have no data")
-    if not metadata.episodes and len(found) < (number_in(metadata.info, "total_episodes") or 0):
-        findings.lacks.append(f"only {len(found)} of {metadata.info['total_episodes']} episodes")
+    if len(listed) < (number_in(metadata.info, "total_episodes") or 0):
+        findings.lacks.append(f"only {len(listed)} of {metadata.info['total_episodes']} episodes")
     episodes = [found[number] for number in sorted(found) if number in listed]
     stated = (number_in(metadata.episodes.get(each.number, {}), "length") for each in episodes)
     if odd := [

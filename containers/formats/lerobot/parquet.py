@@ -21,10 +21,11 @@ def arrow() -> Any:
 
 
 @contextmanager
-def open_parquet(path: str, footer: Any = None) -> Iterator[Any]:
+def open_parquet(path: str, footer: Any = None, verifies: bool = True) -> Iterator[Any]:
     """`footer` is the `metadata` of an earlier opening, which is then not parsed again."""
     try:
-        with arrow().parquet.ParquetFile(path, metadata=footer) as file:
+        options = {"metadata": footer, "page_checksum_verification": verifies}
+        with arrow().parquet.ParquetFile(path, **options) as file:
             yield file
     except (arrow().ArrowException, OSError) as error:
         if getattr(error, "errno", None) or isinstance(error, MemoryError):

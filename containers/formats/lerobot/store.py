@@ -34,7 +34,7 @@ class LeRobotStore(TrackStore):
             tracks |= _tasks(described, tables, tracks.get("task_index"), findings)
         lengths = [episode.length for episode in episodes]
         super().__init__(f"LeRobot data at {root}", lengths, tracks, findings)
-        self.fps = described.fps
+        self.fps, self._sources = described.fps, [episode.table.path for episode in episodes]
         self.splits = metadata.splits(described.info, [episode.number for episode in episodes])
 
 
@@ -58,7 +58,8 @@ def _columns(
                 continue
             if sequence not in samples:
                 names = [name for name in table.columns if name not in table.images]
-                with parquet.open_parquet(table.path) as file:
+                # One bad checksum must not cost every episode its columns.
+                with parquet.open_parquet(table.path, verifies=False) as file:
                     samples[sequence] = next(file.iter_batches(_SAMPLED_ROWS, columns=names))
             field = parquet.field_of_column(samples[sequence][key])
         except ValueError as error:

@@ -12,7 +12,7 @@ from containers.formats.tracks import Findings
 from containers.index_map import Spans
 from containers.stamps import Stamp
 
-_VERSION = 1  # of these entries, and of the values that small keys are read as
+_VERSION = 2  # of these entries, and of the values that small keys are read as
 
 
 def episodes_of(root: Path, metadata: Metadata) -> tuple[list[Episode], Findings, Stamp | None]:

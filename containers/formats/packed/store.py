@@ -139,15 +139,19 @@ class PackedStore(RowStore):
         ]
 
     def _records(self, needs: list[_Need]) -> Iterator[memoryview]:
-        if not needs:
-            return
+        try:
+            yield from self._checked_records(needs) if needs else ()
+        except DataError:
+            self._files.check_is_same()
+            raise
+
+    def _checked_records(self, needs: list[_Need]) -> Iterator[memoryview]:
         numbers = np.array([need.number for need in needs])
         entries = self._files.entries(numbers)
         room = self._shard_sizes.take(entries["shard"], mode="clip")
         is_outside = (entries["offset"] > room) | (entries["offset"] + entries["size"] > room)
         is_outside |= entries["shard"] >= len(self._manifest.shards)
         for at in np.flatnonzero(is_outside | (entries["size"] > layout.MAX_RECORD_BYTES)):
-            self._files.check_is_same()
             raise DataError(
                 f"{self._files.place}/{layout.INDEX} is damaged: {self._describe(needs[at])} lies "
                 "outside the shards. Copy it again"
@@ -156,7 +160,6 @@ class PackedStore(RowStore):
         found = self._files.records(entries, lambda at, b: layout.checksum(b, seed) == checks[at])
         for need, record in zip(needs, found, strict=True):
             if record is None:
-                self._files.check_is_same()
                 raise ChecksumError(
                     f"{self._describe(need)} has a bad checksum. Copy that file and the index "
                     "again, or leave out the frames with skip= or the key with exclude="

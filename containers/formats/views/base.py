@@ -66,6 +66,9 @@ class View(RowStore):
             return None
         return self._store.entry_for([self._key(key) for key in keys])
 
+    def sources(self, frames: np.ndarray) -> list[str]:
+        return self._store.sources(self._frames(frames))
+
     def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
         return self._store.known_faults([self._key(key) for key in keys])
 

@@ -1,11 +1,14 @@
 """Small keys of some sequences, read once into columns that all workers share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from containers import machine
+from containers.errors import has_changed
+from containers.formats import recent
 from containers.formats.views.base import View
+from containers.formats.views.watch import Watch
 from containers.index_map import Spans
 from containers.progress import progress
 from containers.remembered import Entry, Facts
@@ -39,6 +42,8 @@ class Loaded(View):
         size = everything * sum(max(byte_size(field), 8) for field in fields.values())
         is_worth_all = 2 * total >= everything and 0 < size <= min(whole_room, _MOST_REMEMBERED)
         entry = store.entry_for(list(fields)) if is_worth_all else None
+        files = store.sources(self._sequences.edges[sequences]) if fields else []
+        self._watch = Watch(dict(zip(sequences.tolist(), files, strict=False)))
         if entry and (saved := entry.load()):
             self._restore(saved)
             return
@@ -81,6 +86,39 @@ class Loaded(View):
         numbers = (table.setdefault(text, len(table)) for text in column.flat)
         self._columns[key] = np.fromiter(numbers, np.int64, column.size).reshape(column.shape)
         self._texts[key] = np.array(list(table), object)
+
+    def read_rows(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
+        if not out.keys() <= self._changed.keys():
+            self._check_still_belong(frames)
+        super().read_rows(frames, out, rows)
+
+    def pictures(self, frames: np.ndarray, key: str) -> Iterator[np.ndarray]:
+        self._check_still_belong(frames)
+        return super().pictures(frames, key)
+
+    def image_files(self, frames: np.ndarray, key: str) -> list[bytes | None]:
+        self._check_still_belong(frames)
+        return super().image_files(frames, key)
+
+    def _check_still_belong(self, frames: np.ndarray) -> None:
+        """Pictures of a replaced file must not meet the old numbers. A mere `touch` is fine."""
+        for sequence, file in self._watch.written(self._sequences.locate(frames)[0].tolist()):
+            recent.forget_all()
+            if self._is_loaded[sequence] and not self._is_as_loaded(sequence):
+                raise has_changed(file)
+
+    def _is_as_loaded(self, sequence: int) -> bool:
+        frames = np.arange(*self._sequences.edges[sequence : sequence + 2])
+        ours, theirs = (allocate(self._changed, len(frames)) for _ in range(2))
+        self._read_changed(frames, ours, np.arange(len(frames)))
+        try:
+            self._store.read_into(frames, theirs)
+        except ValueError:
+            return False
+        return all(
+            np.array_equal(ours[key], theirs[key], equal_nan=is_numeric(field))
+            for key, field in self._changed.items()
+        )
 
     def _read_changed(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
         sequence, _ = self._sequences.locate(frames)

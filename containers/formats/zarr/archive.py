@@ -4,8 +4,7 @@ import json
 import os
 import re
 import zipfile
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -13,16 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from containers.errors import DataError, import_extra
+from containers.errors import DataError, MissingFileError, import_extra
 from containers.files import read_bytes
 from containers.formats import paths
 from containers.formats.recent import Memory
+from containers.formats.tracks import Findings
 from containers.formats.zarr import direct, shards
 
 ENDS = "meta/episode_ends"
 
 _METADATA = (".zarray", "zarr.json")  # of formats 2 and 3
 _CHUNK_NAME = re.compile(r"(c[./]|)(\d+)((?:[./]\d+)*)")
+_ORPHAN = re.compile(rf"(data/.+?)/{_CHUNK_NAME.pattern}")
 
 
 @cache
@@ -38,8 +39,13 @@ class Listing(NamedTuple):
     """The files of one array."""
 
     metadata: list[str]
-    counts: Counter[int]  # of chunks, by their first coordinate
-    templates: set[str]  # the chunks' names, with "{}" for that coordinate
+    # The first coordinates of its chunks, by their name with "{}" in place of that.
+    chunks: dict[str, list[int]]
+
+    def with_axes(self, count: int) -> "Listing":
+        """A second download is named as if it had one more."""
+        own = (name for name in self.chunks if len(re.findall(r"\d+", name)) + 1 == count)
+        return Listing(self.metadata, {name: self.chunks[name] for name in own})
 
 
 class Archive:
@@ -47,7 +53,7 @@ class Archive:
         self.path, self.memory, self._is_zip = path, Memory(), not path.is_dir()
         self._prefix = ""  # the folder at the top of a zip
 
-    def survey(self) -> dict[str, Listing]:
+    def survey(self, findings: Findings) -> dict[str, Listing]:
         """Each array by name."""
         files = self._zipped() if self._is_zip else self._walked()
         parts = (file.rpartition("/") for file in files)
@@ -56,13 +62,21 @@ class Archive:
         arrays: dict[str, Listing] = {}
         for folder, base in sorted(described, key=lambda each: paths.natural(each[0])):
             if folder not in groups:
-                arrays.setdefault(folder, Listing([], Counter(), set())).metadata.append(base)
+                arrays.setdefault(folder, Listing([], {})).metadata.append(base)
+        orphans = set()
         for file in files:
             folders = (file[: cut.start()] for cut in re.finditer("/", file))
             owner = next((folder for folder in folders if folder in arrays), None)
             if owner and (chunk := _CHUNK_NAME.fullmatch(file[len(owner) + 1 :])):
-                arrays[owner].counts[int(chunk[2])] += 1
-                arrays[owner].templates.add(chunk[1] + "{}" + chunk[3])
+                arrays[owner].chunks.setdefault(chunk[1] + "{}" + chunk[3], []).append(
+                    int(chunk[2])
+                )
+            elif not owner and (orphan := _ORPHAN.fullmatch(file)):
+                orphans.add(orphan[1])
+        if orphans:
+            findings.lacks.append(
+                f"{paths.some(sorted(orphans))}: chunks without a .zarray or zarr.json, so left out"
+            )
         return arrays
 
     def _zipped(self) -> list[str]:
@@ -104,9 +118,15 @@ class Archive:
 
     def lost_in_shards(self, name: str, listing: Listing, described: dict[str, Any]) -> set[int]:
         """Not in a zip, which has checksums."""
-        files = (each.format(first) for first in listing.counts for each in listing.templates)
+        files = (each.format(first) for each, firsts in listing.chunks.items() for first in firsts)
         with self._naming(name):
             return shards.lost_chunks(self.path / name, () if self._is_zip else files, described)
+
+    def check_exist(self, name: str, chunks: Iterable[str]) -> None:
+        """zarr would give the fill value for one that is gone, or a link to nothing."""
+        for chunk in () if self._is_zip else chunks:
+            if not os.path.exists(file := f"{self.path}/{name}/{chunk}"):
+                raise MissingFileError(f"{file} is missing")
 
     def check_blosc(self, name: str, chunks: list[str]) -> None:
         for chunk in () if self._is_zip else chunks:  # a zip has checksums

@@ -12,6 +12,7 @@ from containers.formats import paths
 from containers.formats.tracks import Findings, Track, TrackStore, read_chunked
 from containers.formats.zarr import direct
 from containers.formats.zarr.archive import ENDS, Archive, Listing
+from containers.index_map import Spans
 from containers.schema import Field, is_consecutive
 from containers.store import REMEDY
 
@@ -26,12 +27,16 @@ class _Array:
             name, lambda a: (a.shape, a.dtype, a.chunks, getattr(a, "shards", None) or a.chunks)
         )
         self._way: direct.Direct | None = None
-        if len(listing.templates) == len(listing.metadata) == 1 and name != ENDS:
-            [template] = listing.templates
+        listing = listing.with_axes(len(self.shape))
+        # Which files there were at opening, by their name and first coordinate.
+        count = -(-self.shape[0] // max(self._per_file[0], 1)) if self.shape else 0
+        self._had = {each: np.isin(np.arange(count), n) for each, n in listing.chunks.items()}
+        if len(listing.chunks) == len(listing.metadata) == 1 and name != ENDS:
+            [template] = listing.chunks
             self._way = archive.use(name, lambda a: direct.way_for(a, described, template))
         [*_, last] = described.get("codecs") or [described.get("compressor") or {}]
         codec = last.get("id") or last.get("name")
-        self._blosc_files = sorted(listing.templates) if codec == "blosc" else []
+        self._blosc_files = sorted(listing.chunks) if codec == "blosc" else []
         is_sharded = codec == "sharding_indexed"
         self._lost = archive.lost_in_shards(name, listing, described) if is_sharded else set()
         self.has_sound_shards = is_sharded and not self._lost
@@ -52,15 +57,25 @@ class _Array:
             raise DataError(f"a shard of {self.archive.path}/{self.name} is truncated")
         files = [template.format(first // step) for template in self._blosc_files]
         self.archive.check_blosc(self.name, files)
+        self.check_files(first, first)
         return self.archive.use(self.name, read)
 
-    def absent_rows(self, listing: Listing, total: int) -> list[str]:
-        """Where, among the first `total`, a chunk has no file."""
+    def check_files(self, first: int, last: int) -> None:
+        """Those of these rows."""
+        numbers = range(first // self._per_file[0], last // self._per_file[0] + 1)
+        files = (each.format(n) for each, had in self._had.items() for n in numbers if had[n])
+        self.archive.check_exist(self.name, files)
+
+    def absent_rows(self, total: int) -> list[tuple[int, int]]:
+        """The first and the last of each run, among the first `total`, whose chunk has no file."""
         step, sides = self._per_file[0], zip(self.shape[1:], self._per_file[1:], strict=True)
         across = math.prod(-(-side // max(part, 1)) for side, part in sides)
-        absent = [n for n in range(-(-total // step)) if listing.counts[n] < across]
-        runs = np.split(absent, np.flatnonzero(np.diff(absent) > 1) + 1) if absent else []
-        return [f"{run[0] * step:,} to {min((run[-1] + 1) * step, total) - 1:,}" for run in runs]
+        counts = np.zeros(-(-total // step), np.int64)
+        for had in self._had.values():
+            counts += had[: len(counts)]
+        absent = np.flatnonzero(counts < across)
+        runs = np.split(absent, np.flatnonzero(np.diff(absent) > 1) + 1) if absent.size else []
+        return [(run[0] * step, min((run[-1] + 1) * step, total) - 1) for run in runs]
 
 
 class _Key(Track):
@@ -80,6 +95,7 @@ class _Key(Track):
         if takes_many_calls and array.has_sound_shards and is_consecutive(frames):
             run = slice(int(frames[0]), int(frames[-1]) + 1)
             with suppress(DataError):  # one call for all; after a fault, one for each to name it
+                array.check_files(run.start, run.stop - 1)
                 out[rows] = array.archive.use(array.name, lambda each: each[run])
                 return
         read_chunked(frames, out, rows, array.chunks[0], self._chunk)
@@ -103,7 +119,7 @@ class _Key(Track):
 class ZarrStore(TrackStore):
     def __init__(self, path: Path) -> None:
         archive, findings = Archive(path), Findings([], [])
-        listings, tracks = archive.survey(), {}
+        listings, tracks = archive.survey(findings), {}
         ends = _episode_ends(archive, listings)
         for name in (name for name in listings if name.startswith("data/")):
             try:
@@ -112,7 +128,7 @@ class ZarrStore(TrackStore):
             except DataError as error:
                 findings.lacks.append(f"{error}, so it is left out")
                 continue
-            if absent := array.absent_rows(listings[name], int(ends[-1])):
+            if absent := [_frames(*run, ends) for run in array.absent_rows(int(ends[-1]))]:
                 findings.lacks.append(
                     f"{name} lacks chunks, so frames {paths.some(absent)} read as its fill value"
                 )
@@ -120,6 +136,13 @@ class ZarrStore(TrackStore):
                 findings.ignored.append(f"{name} has {surplus:,} rows past the last episode")
         archive.memory.clear()  # or a zip's long directory would be held twice, by zarr and by us
         super().__init__(f"zarr at {path}", np.diff(ends, prepend=0).tolist(), tracks, findings)
+        self._sources = [str(path / ENDS if path.is_dir() else path)] * len(ends)
+
+
+def _frames(first: int, last: int, ends: np.ndarray) -> str:
+    """Also as `skip=` counts them."""
+    (one, other), (start, end) = Spans(np.diff(ends, prepend=0)).locate(np.array([first, last]))
+    return f"{first:,} to {last:,} (sequence {one}, frame {start} to sequence {other}, frame {end})"
 
 
 def _episode_ends(archive: Archive, listings: dict[str, Listing]) -> np.ndarray:
@@ -132,7 +155,7 @@ def _episode_ends(archive: Archive, listings: dict[str, Listing]) -> np.ndarray:
     if len(array.shape) != 1 or not array.shape[0] or array.dtype.kind not in "iu":
         raise DataError(f"{place} must list frame counts, but is {array.dtype}{list(array.shape)}")
     [count], [step] = array.shape, array.chunks
-    if absent := array.absent_rows(listings[ENDS], count):  # zeros would join episodes
+    if absent := [f"{a:,} to {b:,}" for a, b in array.absent_rows(count)]:  # zeros would join them
         raise DataError(f"{place} lacks the chunks of episodes {paths.some(absent)}")
     ends = np.concatenate([array.chunk(first) for first in range(0, count, step)]).astype(np.int64)
     if (np.diff(ends, prepend=0) < 0).any():

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import sys
 from collections import Counter
 
 import cv2
@@ -260,7 +261,7 @@ def test_rows_that_have_moved_in_their_file_are_found_again(tmp_path):
     shutil.copyfile(tmp_path / "moved", tmp_path / "a.h5")
     assert all((store.read([n], "action").action == values[n]).all() for n in range(3))
     shutil.copyfile(tmp_path / "short", tmp_path / "a.h5")
-    with pytest.raises(DataError, match="has changed"):
+    with pytest.raises(OSError, match="has changed"):
         store.read([2], "action")
 
 
@@ -271,7 +272,7 @@ def test_a_file_that_was_made_anew_with_other_rows_is_refused(other, tmp_path):
             file["x"] = values
     store = opened(tmp_path / "a.h5")
     (tmp_path / "other").replace(tmp_path / "a.h5")
-    with pytest.raises(DataError, match="has changed"):
+    with pytest.raises(OSError, match="has changed"):
         store.read([1])
 
 
@@ -435,3 +436,22 @@ def test_data_in_more_files_than_can_be_open_is_right_or_left_out(tmp_path):
         print(open_store(f"{sys.argv[1]}/one.h5").lacks())
     """
     assert "more files than can be open" in run_python(script, tmp_path)
+
+
+def test_lost_rows_and_a_camera_that_is_short_in_most_episodes_are_lacks(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for number, rows in enumerate([9, 9, 10]):
+            file[f"data/demo_{number}/actions"] = np.ones((10, 2))
+            file[f"data/demo_{number}/camera"] = stacked([rows])
+        file["data/demo_2"].attrs["num_samples"] = 12
+    texts = ["demo_2 has 10 of its 12 num_samples", "'camera' is left out, as it lacks frames"]
+    assert len(opened(tmp_path / "a.h5", texts).lacks()) == 2
+
+
+@pytest.mark.skipif("hdf5plugin" in sys.modules, reason="has the filter")
+def test_a_filter_that_is_not_installed_is_no_damage(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        options = {"chunks": (1, 4), "compression": 32001, "allow_unknown_filter": True}
+        file.create_dataset("x", (1, 4), "f4", **options).id.write_direct_chunk((0, 0), bytes(16))
+    with pytest.raises(ImportError, match="install hdf5plugin"):
+        open_store(tmp_path / "a.h5").read([0])

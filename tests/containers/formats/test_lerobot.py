@@ -421,7 +421,7 @@ def test_a_table_that_gets_other_row_groups_is_an_error(tmp_path, key):
     path, _ = write_images(tmp_path)
     store = open_store(tmp_path)
     pq.write_table(pq.read_table(path), path, row_group_size=16)
-    with pytest.raises(DataError, match="has changed; open the data set again"):
+    with pytest.raises(OSError, match="has changed; open the data set again"):
         store.read([25], [key])
 
 
@@ -442,7 +442,7 @@ def test_a_footer_is_parsed_once_for_all_row_groups(tmp_path, monkeypatch):
     store = open_store(tmp_path)
     parsed, opening = [], pq.ParquetFile
 
-    def counting(path, metadata):
+    def counting(path, metadata, **_):
         parsed.append(metadata is None)
         return opening(path, metadata=metadata)
 
@@ -527,3 +527,25 @@ def test_a_video_that_was_cut_after_its_first_key_frame_is_refused(tmp_path):
     copy_video(whole, path, slice(1, None))
     with pytest.raises(DataError, match="it is unknown which belong together"):
         open_store(tmp_path / "data").read([14])
+
+
+def test_a_page_with_a_bad_checksum_costs_only_its_own_rows(v2):
+    path = v2_table(v2, 0)
+    table = pq.read_table(path).append_column("x", pa.array([1234.5] * 5))
+    pq.write_table(
+        table, path, compression="none", write_page_checksum=True, write_statistics=False
+    )
+    path.write_bytes(path.read_bytes().replace(np.float64(1234.5).tobytes(), bytes(8)))
+    store = warned(v2, "'x': in some frames only")
+    with pytest.raises(DataError, match="checksum"):
+        store.read([0], "x")
+    assert store.read([5], "action").action.tolist() == [[1, 0]]
+
+
+def test_rows_and_episodes_that_were_taken_out_are_named(v2):
+    table = pq.read_table(v2_table(v2, 0)).append_column("frame_index", pa.array([0, 1, 2, 7, 8]))
+    write_table(v2_table(v2, 0), table)
+    listed = v2 / "meta/episodes.jsonl"
+    listed.write_text("".join(listed.read_text().splitlines(keepends=True)[:3]))
+    lacks = warned(v2, "episodes 0 have gaps in their frame_index").lacks()
+    assert "only 3 of 4 episodes" in lacks

@@ -293,3 +293,24 @@ def test_the_missing_extra_is_named(root, monkeypatch):
 def test_workers_give_the_same_bytes(root):
     buffer(root)
     assert_workers_agree(opened(zipped(root)))
+
+
+@pytest.mark.parametrize("chunk", ["img/1.1.0.0", "cameras/wrist/9.0.0.0"])
+@pytest.mark.parametrize("is_link", [False, True])
+def test_a_chunk_that_goes_later_or_links_to_nothing_is_an_error(root, chunk, is_link):
+    buffer(root)
+    store = opened(root)
+    (root / "data" / chunk).unlink()
+    if is_link:
+        (root / "data" / chunk).symlink_to("nowhere")
+        store = opened(root)
+    with pytest.raises(DataError, match=f"{chunk} is missing"):
+        store.read([9])
+
+
+def test_a_half_copied_folder_has_its_lacks_named(root):
+    buffer(root)
+    (root / "data/img/.zarray").unlink()
+    (chunk := root / "data/cameras/wrist/9.0.0.0").rename(f"{chunk}.1")
+    texts = ["data/img: chunks without a .zarray", "frames 9 to 9 (sequence 1, frame 6 to"]
+    assert len(opened(root, texts).lacks()) == 2

@@ -1,0 +1,65 @@
+"""Files that are written to while a loader holds their small keys."""
+
+import os
+import shutil
+
+import h5py
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from dataloader import SeqDataLoader
+from dataloader.transforms import Resize
+from tests.containers.formats.test_zarr import put
+from tests.containers.formats.videos import FRONT, write_lerobot, write_table
+from tests.support import exact, record
+
+
+def values(number):
+    return {"action": np.full((6, 2), [number, np.nan]), "rgb": np.full((6, 8, 8, 3), number, "u1")}
+
+
+def hdf5(root, number):
+    root.mkdir(exist_ok=True)
+    with h5py.File(root / "new", "w") as file:
+        file.update(values(number) | {"task": ["stack"] * 6})
+    (root / "new").replace(root / "episode_0.h5")
+
+
+def replay_buffer(root, number):
+    shutil.rmtree(root, ignore_errors=True)
+    put(root, "meta/episode_ends", np.array([6]), (1,))
+    for key, array in values(number).items():
+        put(root, f"data/{key}", array, (2, *array.shape[1:]))
+
+
+def lerobot(root, number):
+    if not root.exists():
+        write_lerobot(root, "v2.1", [6], {FRONT: 1})
+    path = next(root.rglob("*.parquet"))
+    write_table(path, pq.read_table(path).set_column(0, "action", [[[number] * 2] * 6]))
+
+
+@pytest.mark.parametrize("options", [{}, {"transform": Resize(4)}, {"on_error": "skip"}])
+@pytest.mark.parametrize("write", [hdf5, replay_buffer, lerobot])
+def test_new_pictures_never_meet_the_old_numbers(tmp_path, write, options):
+    write(root := tmp_path / "data", 1)
+    loader = SeqDataLoader(root, 2, num_workers=0, cache_size=0, shuffle=False, **options)
+    first = exact(loader)
+    write(root, 1)
+    for path in root.rglob("*"):
+        os.utime(path, (0, 0))
+    assert exact(loader) == first
+    write(root, 2)
+    with pytest.raises(OSError, match="has changed; open the data set again"):
+        exact(loader)
+
+
+def test_packed_data_that_was_replaced_by_less_is_not_called_truncated(tmp_path):
+    record(root := tmp_path / "data")
+    loader = SeqDataLoader(root, 2, sequences=[2], num_workers=0, cache_size=0, on_error="skip")
+    exact(loader)
+    shutil.rmtree(root)
+    record(root, [1])
+    with pytest.raises(OSError, match="was replaced"):
+        exact(loader)
