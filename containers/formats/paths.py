@@ -83,7 +83,7 @@ def apply_layout(layout: Any, names: Iterable[str], frame: str = "") -> dict[str
 
 def without_credentials(url: str) -> str:
     """Outside HTTP, a name without a password may be a container, as in abfs://data@account."""
-    return re.sub(r"(?i)(https?://)[^/?]*@|(?<=://)[^/@:?]*:[^/?]*@|\?.*", r"\1", url)
+    return re.sub(r"(?i)(https?://)[^/]*@|(?<=://)[^/@:]*:[^/]*@|\?.*", r"\1", url)
 
 
 def some(names: Iterable[object], most: int = 3) -> str:

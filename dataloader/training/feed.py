@@ -50,7 +50,6 @@ class Feed:
         self._has_state = hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
         self._iterator: Iterator[Any] | None = None
         self._passes = self._taken = 0
-        self._unused: list[tuple[list[Any], bool]] = []
         self._opening: dict[str, Any] | None = None  # the generators when this pass began
         self._is_leading, self._handed_over = False, 0.0
         self._take_back: Callable[[], None] = lambda: None
@@ -76,18 +75,9 @@ class Feed:
         """Up to `count` batches of one pass, and whether that is now known to be over."""
         self._take_back()
         try:
-            return self._unused.pop() if self._unused else self._take(count)
+            return self._take(count)
         finally:
             self._mark()
-
-    @contextmanager
-    def kept_if_interrupted(self, batches: list[Any], is_over: bool) -> Iterator[None]:
-        """After Ctrl-C, as in a notebook, the next `fit` begins with the step that it cut short."""
-        try:
-            yield
-        except KeyboardInterrupt:
-            self._unused = [(batches, is_over)]
-            raise
 
     def seconds_on_device(self) -> float:
         """Since the last call. Our loader holds a loop back that is too far ahead of its GPU."""
@@ -171,7 +161,7 @@ class Feed:
         if "loader" in state:
             self._loader.load_state_dict(state["loader"])
         self._restore_own_draws(state)
-        self._iterator, self._opening, self._unused = None, state.get("opening"), []
+        self._iterator, self._opening = None, state.get("opening")
         self._passes, self._taken = state["passes"], state["taken"]
         self.pinned = state.get("loader")
         if self._taken and self.length and state["length"] not in (None, self.length):

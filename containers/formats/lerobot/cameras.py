@@ -31,6 +31,7 @@ class Clip(NamedTuple):
     start: float = 0  # seconds
     end: float = np.inf
     frames_in_file: int | None = None  # if the start was worked out, and holds only for so many
+    rows_in_file: int = 0  # by meta/, which also counts episodes whose tables are absent
 
 
 class Camera(VideoTrack):
@@ -58,7 +59,7 @@ class Camera(VideoTrack):
                 f"{len(seconds)} frames are not its episodes' {clip.frames_in_file}. {REMEDY}"
             )
         half = min(times.step, 1 / self._fps if self._fps else np.inf) / 2 or 1e-3
-        origin = self._origin(clip.path, times, half)
+        origin = self._origin(clip, times, half)
         start, end = clip.start - origin, clip.end - origin
         first, stop = seconds.searchsorted([start - half, end - half]).tolist()
         if stop - first == episode.length:
@@ -74,16 +75,20 @@ class Camera(VideoTrack):
             f"{stop - first} for that episode's {episode.length} rows. {REMEDY}"
         )
 
-    def _origin(self, path: str, times: Timeline, half: float) -> float:
+    def _origin(self, clip: Clip, times: Timeline, half: float) -> float:
         """The time of the file's first picture. Some encoders merely begin with a late stamp."""
-        first, missing = times.stamps.item(0) * times.tick, self._rows[path] - len(times.stamps)
+        first, rows = (
+            times.stamps.item(0) * times.tick,
+            max(self._rows[clip.path], clip.rows_in_file),
+        )
+        missing, reordering = rows - len(times.stamps), (times.delay or 0) * times.step
         is_explained = not times.lead or missing * times.step < times.lead + half
-        if first - times.lead < half and is_explained:
+        if first - times.lead < reordering + half and is_explained:
             return times.lead
         if missing > 0:
             raise DataError(
-                f"{path} begins at {first:.3g} s, and has {len(times.stamps)} pictures for "
-                f"{self._rows[path]} rows, so it is unknown which belong together. {REMEDY}"
+                f"{clip.path} begins at {first:.3g} s, and has {len(times.stamps)} pictures for "
+                f"{rows} rows, so it is unknown which belong together. {REMEDY}"
             )
         return 0
 
@@ -187,4 +192,4 @@ class _Finder:
             return None
         if end is None:
             end = start + episode.length / fps if fps and episode.ticks is None else np.inf
-        return Clip(path, start, end, total)
+        return Clip(path, start, end, total, self._counts(key).get(number, (0, 0))[1])

@@ -501,7 +501,7 @@ def test_a_missing_extra_is_named(v3, monkeypatch, module, extra):
 
 
 def with_one_video(root):
-    write_lerobot(root, lengths=(15, 15), cameras={FRONT: 2})
+    write_lerobot(root, lengths=(15, 5, 10), cameras={FRONT: 3})
     return next(root.rglob("*.mp4"))
 
 
@@ -514,11 +514,14 @@ def test_a_damaged_first_key_frame_shifts_no_later_picture(tmp_path):
 
 
 def test_a_late_first_stamp_is_the_first_row_only_if_no_picture_is_missing(tmp_path):
-    write_video(path := with_one_video(tmp_path), 30, stamps=range(2, 32), rate=10)
+    write_video(path := with_one_video(tmp_path), 30, stamps=range(5, 35), rate=10)
     assert numbers(open_store(tmp_path).read(range(30))[FRONT]) == list(range(30))
-    write_video(path, range(2, 30), stamps=range(2, 30), rate=10)
-    with pytest.raises(DataError, match="begins at 0.2 s, and has 28 pictures for 30 rows"):
-        open_store(tmp_path).read([0])
+    write_video(path, 29, rate=10, muxer={"use_editlist": "0"})  # B-frames make it late
+    assert numbers(open_store(tmp_path).read(range(29))[FRONT]) == list(range(29))
+    write_video(path, range(5, 30), stamps=range(5, 30), rate=10)
+    (tmp_path / "data/chunk-000/file-001.parquet").unlink()
+    with pytest.raises(DataError, match="begins at 0.5 s, and has 25 pictures for 30 rows"):
+        warned(tmp_path, "episodes 2 have no data").read([0])
 
 
 def test_a_video_that_was_cut_after_its_first_key_frame_is_refused(tmp_path):

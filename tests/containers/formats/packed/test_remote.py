@@ -237,7 +237,7 @@ def test_after_ctrl_c_the_threads_stop_trying(web):
 
 
 @pytest.mark.parametrize(
-    "url", ["HTTPS://secret@h/x", "cached::https://secret@h/x", "ftp://u:p@secret@h/x?secret"]
+    "url", ["HTTPS://secret@h/x", "cached::https://secret@h/x", "ftp://u:p@se?cret@h/x?secret"]
 )
 def test_credentials_are_taken_out_of_a_url(url):
     assert without_credentials(url).partition("://")[2] == "h/x"
