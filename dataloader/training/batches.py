@@ -17,10 +17,10 @@ def _has_rows(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor | np.ndarray) and leaf.ndim > 0
 
 
-def _leaves(batch: Any) -> Iterator[Any]:
+def _leaves(batch: Any, is_leaf: Callable[[Any], bool] | None = None) -> Iterator[Any]:
     """torch takes a mapping that it does not know, such as a tokenizer's output, for a leaf."""
-    for leaf in _pytree.tree_leaves(batch):
-        yield from _leaves(dict(leaf)) if isinstance(leaf, Mapping) else [leaf]
+    for leaf in _pytree.tree_leaves(batch, is_leaf):
+        yield from _leaves(dict(leaf), is_leaf) if isinstance(leaf, Mapping) else [leaf]
 
 
 def _map(fn: Callable[[Any], Any], batch: Any, where: Callable[[Any], bool]) -> Any:
@@ -59,14 +59,23 @@ def _check_first_axis(batch: Any, windows: int) -> None:
 def rows(batch: Any, start: int, stop: int) -> Any:
     _check_first_axis(batch, size := size_of(batch))
 
+    def is_inner_list(part: Any) -> bool:
+        return type(part) in (list, tuple) and part is not batch
+
+    beside_lists = {len(leaf) for leaf in _leaves(batch, is_inner_list) if _has_rows(leaf)}
+
     def is_column(part: Any) -> bool:
-        is_list = type(part) in (list, tuple) and part is not batch
-        if is_list and any(map(_has_rows, _leaves(part))):
+        if not is_inner_list(part):
+            return _has_rows(part) and len(part) == size
+        if not (counts := {len(leaf) for leaf in _leaves(part) if _has_rows(leaf)}):
+            is_shape = isinstance(part, tuple) and not all(isinstance(x, str) for x in part)
+            return len(part) == size and not is_shape
+        if counts != {size} or size not in beside_lists:
             raise ValueError(
                 f"a batch must be cut, but it holds a list of {len(part)} items with arrays, which "
                 "may be its samples or its fields. Stack samples, and put fields in a dict"
             )
-        return (is_list or _has_rows(part)) and len(part) == size
+        return False
 
     return _map(lambda column: column[start:stop], batch, is_column)
 

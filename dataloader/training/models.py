@@ -14,6 +14,8 @@ from dataloader.training.parallel import Parallel
 
 MAIN = "main"
 
+_COLLECTIONS = nn.ModuleDict, nn.ModuleList
+
 
 def named(name: str, given: Any, kind: type) -> dict[str, Any]:
     table = {MAIN: given} if isinstance(given, kind) else given
@@ -32,9 +34,15 @@ def _layers(model: nn.Module) -> Iterator[nn.Module]:
 
 
 def _compiled(model: nn.Module) -> Any:
-    if type(model) is nn.ModuleDict:  # it has no forward
-        return nn.ModuleDict({name: _compiled(part) for name, part in model.items()})
-    return torch.compile(model)
+    """A collection has no forward. Compiled in place, its members can still be indexed."""
+    if type(model) not in _COLLECTIONS:
+        return torch.compile(model)
+    for part in model.children():
+        if type(part) in _COLLECTIONS:
+            _compiled(part)
+        else:
+            part.compile()
+    return model
 
 
 class Models:
@@ -81,7 +89,9 @@ class Models:
 
     def not_averaged(self, parameters: list[torch.Tensor]) -> list[torch.Tensor]:
         """By a wrapper, in this step."""
-        return [p for p in parameters if not any(each.averages(p) for each in self.parallel)]
+        for each in self.parallel:
+            parameters = each.left_out(parameters)
+        return parameters
 
     def end_step(self) -> None:
         for each in self.parallel:

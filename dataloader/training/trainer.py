@@ -59,11 +59,6 @@ class Trainer:
         if update and (accumulate > 1 or precision or split_on_oom):
             raise ValueError("your own update must itself accumulate, cast and split batches")
         self._models = Models(model, unwrap, arguments.flag("compile", compile))
-        if split_on_oom and self._models.parallel:
-            raise ValueError(
-                "split_on_oom cannot repeat a step of DistributedDataParallel. Leave the model "
-                "unwrapped: the trainer averages its gradients"
-            )
         self._models.freeze(frozen)
         self.optimizer, self.optimizers = optimizer, named("optimizer", optimizer, Optimizer)
         self.loader, self.extras = loader, arguments.text_mapping("extras", extras)
@@ -85,7 +80,7 @@ class Trainer:
         self._step: Step | None = None
         self._deferred: list[Step] = []
         self._run: ExitStack | None = None
-        self._has_begun = self._is_ending = False
+        self._has_begun = self._is_ending = self._was_interrupted = False
         self._hooks, self._stop = Hooks(), Stop()
         for hook in (self._stop, *hooks):
             self.add_hook(hook)
@@ -96,6 +91,7 @@ class Trainer:
         self._stop.aim(until)
         self._check_epochs_end()
         self._resume(resume)
+        self._warn_if_interrupted()
         try:
             with self._feed.leading(), self._termination, self._reporting_errors():
                 self._open()
@@ -103,15 +99,34 @@ class Trainer:
                 while not self._is_ending:
                     batches, is_over = self._feed.take(self._accumulate)
                     if batches:
-                        with self.step(*batches) as step:
-                            step._ends_epoch = is_over if self._epochs_are_passes else None
-                            with self._feed.kept_if_interrupted(batches, is_over):
-                                self._update(self, step)
+                        self._train_on(batches, is_over if self._epochs_are_passes else None)
                     elif self._epochs_are_passes:  # no len() had foretold this end
                         self._end_epoch()
                 self.close()
+        except KeyboardInterrupt:
+            self._was_interrupted = True
+            raise
         finally:
             self._shut()
+
+    def _train_on(self, batches: list[Any], ends_epoch: bool | None) -> None:
+        with self.step(*batches) as step:
+            step._ends_epoch = ends_epoch
+            try:
+                self._update(self, step)
+            except KeyboardInterrupt:
+                for clock in (self._clock, self._executions) if ends_epoch else ():
+                    clock.end_epoch()  # as the loader has
+                raise
+
+    def _warn_if_interrupted(self) -> None:
+        if self._was_interrupted:
+            self._was_interrupted = False
+            warnings.warn(
+                "Ctrl-C may have cut a step short, so that its batches are left out or half "
+                "applied. To go on exactly, resume from an earlier checkpoint",
+                stacklevel=3,
+            )
 
     @contextmanager
     def step(self, *batches: Any) -> Iterator[Step]:
@@ -287,6 +302,7 @@ class Trainer:
 
     def save(self, path: PathLike | None = None) -> Path:
         """By default as the newest checkpoint in `out_dir`. Every rank must call it."""
+        self._warn_if_interrupted()
         whole = self.state_dict()
         if path is None:
             return self._folder.save(whole, self.execution)
@@ -313,6 +329,7 @@ class Trainer:
     def _load(self, saved: Any, only: str | Collection[str] | None) -> None:
         self._check_access()
         state.restore(self, saved, only)
+        self._was_interrupted &= only is not None
         self._started = time.monotonic() - self._clock.second
         if self._run is not None:
             self._feed.pinned = None

@@ -86,7 +86,13 @@ class Update:
             for number, (batch, size) in enumerate(pieces, start=1):
                 with trainer._models.accumulating(is_last=number == len(pieces)):
                     reports.append((self._backward(trainer, batch, size / mean_samples), size))
-        except torch.OutOfMemoryError:
+        except torch.OutOfMemoryError as error:
+            if self._splits and trainer._models.parallel:
+                error.add_note(
+                    "split_on_oom cannot repeat a step of DistributedDataParallel. Leave the "
+                    "model unwrapped: the trainer averages its gradients"
+                )
+                raise
             if max(size for _, size in pieces) <= 1 or not self._splits:
                 raise
             return False

@@ -182,7 +182,7 @@ class Builder:
         level, fields = LEVELS[name], self._fields(name)
         options = self._options(name, lambda key: key not in _class_keys(level.section))
         if name != "tuner_spec":
-            cascade.refuse_search_leaves(options, level.section)
+            cascade.warn_of_search_leaves(options, level.section)
         extras, inherits_device = self._take_extras(name, options), options.get("device") is None
         supplied: dict[str, Callable[[], Any]] = {
             **{field: partial(self.get, other) for field, other in level.needs.items()},

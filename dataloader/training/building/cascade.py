@@ -36,13 +36,17 @@ def is_search_leaf(value: Any) -> bool:
     return "configs" in value or value.keys() >= {"min", "max"}
 
 
-def refuse_search_leaves(tree: Any, place: str) -> None:
+def warn_of_search_leaves(tree: Any, place: str) -> None:
     """A flag would take one for true. Only `min` and `max` may well be plain arguments."""
     if is_search_leaf(tree) and {"min", "max"} != tree.keys() <= {*OF_RANGES, *OF_CHOICES}:
-        raise ValueError(f"{place} is a search leaf: run `framefeed tune`, or give it one value")
+        warnings.warn(
+            f"{place} looks like a search leaf, but is passed on as a mapping. To search, run "
+            "`framefeed tune`",
+            stacklevel=2,
+        )
     if isinstance(tree, dict | list):
         for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            refuse_search_leaves(value, f"{place}.{key}")
+            warn_of_search_leaves(value, f"{place}.{key}")
 
 
 def within(options: dict[str, Any], frame: dict[str, Any]) -> dict[str, Any]:

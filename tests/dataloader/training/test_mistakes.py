@@ -120,8 +120,8 @@ def test_a_rate_among_the_optimisers_arguments_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("leaf", [{"configs": [False]}, {"min": 0, "max": 1, "as_int": True}])
-def test_a_search_leaf_is_not_taken_for_a_true_flag(tmp_path, leaf):
-    with pytest.raises(ValueError, match="trainer.optimizer_args.maximize is a search leaf"):
+def test_a_search_leaf_outside_the_tuner_gets_a_warning(tmp_path, leaf):
+    with pytest.warns(UserWarning, match="optimizer_args.maximize looks like a search leaf"):
         build(overrides=toy(tmp_path, optimizer_args={"maximize": leaf}))
     plain = {"notes": {"clamp": {"min": 0, "max": 1}}, "network_spec_class": WideSpec}
     assert build("network_spec", overrides={"network": plain}).notes == plain["notes"]

@@ -53,9 +53,23 @@ def goes_round(model, batch):
 
 turns = itertools.cycle([False, True])
 results |= {"bypassed": wrapped(goes_round), "thawed": wrapped(predicts, thaws=True)}
-for option in [{"frozen": "0"}, {"split_on_oom": True}] * (size > 1):
-    with pytest.raises(ValueError, match="DistributedDataParallel"):
-        wrapped(predicts, **option)
+
+def twice(model, optimizer, batch):
+    for each in (model, getattr(model, "module", model)):
+        optimizer.zero_grad()
+        predicts(each, batch)["loss"].backward()
+        optimizer.step()
+
+def overflows(model, batch):
+    raise torch.OutOfMemoryError
+
+own = wrapped(None, update=twice)
+assert own == trainer._world.gather(own)[0]
+if size > 1:
+    with pytest.raises(ValueError, match="Freeze them before"):
+        wrapped(predicts, frozen="0")
+    with pytest.raises(torch.OutOfMemoryError, match="cannot repeat a step"):
+        wrapped(overflows, split_on_oom=True)
 
 def is_tight(model, batch):
     result = predicts(model, batch)

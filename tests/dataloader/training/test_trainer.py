@@ -180,10 +180,12 @@ def test_a_split_is_even_and_takes_lists_along():
         if len(batch["x"]) > 3:
             raise torch.OutOfMemoryError
         assert batch["x"].flatten().tolist() == batch["listed"]
+        assert all(view.equal(batch["x"]) for view in batch["views"]) and len(batch["shape"]) == 10
         sizes.append(len(batch["x"]))
         return copies(model, batch["x"])
 
-    sizes, loader = [], [{"x": torch.arange(10.0)[:, None], "listed": list(range(10))}]
+    sizes, x = [], torch.arange(10.0)[:, None]
+    loader = [{"views": [x, x], "x": x, "listed": list(range(10)), "shape": (1,) * 10}]
     with pytest.warns(UserWarning, match="now cut in"):
         one_weight(step=step, loader=loader, split_on_oom=True).fit((1, "epoch"))
     assert sorted(sizes) == [2, 2, 3, 3]
@@ -199,7 +201,7 @@ def test_a_list_of_pictures_is_not_split_by_colour():
 
 
 @pytest.mark.parametrize("cut_short", [2, 4])
-def test_after_ctrl_c_the_next_fit_repeats_the_step(cut_short):
+def test_after_ctrl_c_the_next_fit_warns_and_keeps_count_of_the_epochs(cut_short):
     def step(model, batch):
         if next(calls) == cut_short:
             raise KeyboardInterrupt
@@ -208,18 +210,23 @@ def test_after_ctrl_c_the_next_fit_repeats_the_step(cut_short):
     calls, trainer = itertools.count(1), one_weight(step=step)
     with pytest.raises(KeyboardInterrupt):
         trainer.fit((2, "epoch"))
-    trainer.fit((2, "epoch"))
-    (whole := one_weight()).fit((2, "epoch"))
-    assert (trainer.iteration, weight(trainer)) == (8, weight(whole))
+    with pytest.warns(UserWarning, match="Ctrl-C may have cut a step short"):
+        trainer.fit((2, "epoch"))
+    assert (trainer.iteration, trainer.epoch) == (7, 2)
 
 
 def test_the_members_of_a_module_dict_are_compiled(monkeypatch):
     graphs, compile = [], torch.compile
     backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731
     monkeypatch.setattr(torch, "compile", lambda model: compile(model, backend=backend))
-    model = nn.ModuleDict({"a": nn.Sequential(nn.Linear(1, 1), nn.Tanh())})
+
+    class Head(nn.Linear):
+        def forward(self, x):
+            return x * self.weight + self.bias
+
+    model = nn.ModuleDict({"a": nn.ModuleList([Head(1, 1)])})
     optimizer, data = torch.optim.SGD(model.parameters()), [torch.ones(2, 1)]
-    trainer = Trainer(model, optimizer, lambda m, b: copies(m["a"], b), data, compile=True)
+    trainer = Trainer(model, optimizer, lambda m, b: copies(m["a"][0], b), data, compile=True)
     trainer.fit((1, "epoch"))
     assert graphs and trainer.model is model
 
