@@ -15,6 +15,7 @@ from dataloader.diagnosis.pools import Pools
 from dataloader.diagnosis.twins import snapshot, unshared
 from dataloader.graph.hashing import mix
 from dataloader.graph.mapping import Transform, wants_info
+from dataloader.graph.sources import StoreSource
 from dataloader.graph.stacked import stacked
 from dataloader.recipe import Recipe
 from dataloader.runtime.delivery import Send
@@ -24,7 +25,8 @@ from dataloader.runtime.schedule import BatchSchedule, Position
 from dataloader.runtime.skips import SkipLog
 from dataloader.sources import Mixture, Source
 from dataloader.transforms import Resize
-from dataloader.transforms.base import steps_of, with_axes
+from dataloader.transforms.base import moves_pixels, steps_of, with_axes
+from dataloader.transforms.doubts import warn_of_foreign_intrinsics
 from dataloader.transforms.scene import Axes
 from dataloader.transforms.stacking import ForStacks
 
@@ -133,6 +135,9 @@ class SeqDataLoader(Loader):
         if shuffle_buffer_size is not None:
             pools = Pools(node, self.world_size, bool(shuffle_whole_runs))
             pools.warn_if_narrow(shuffle_buffer_size, self.batch_size)
+        if isinstance(source, Mixture) and any(map(moves_pixels, (transform, device_transform))):
+            stores = (each.store for each in node.walk() if isinstance(each, StoreSource))
+            warn_of_foreign_intrinsics([store.schema for store in stores])
         if transform is not None:
             node = stacked(Transform(node, transform, True, seed), ForStacks.of(transform, _WINDOW))
 

@@ -58,8 +58,9 @@ def compute_statistics(
         store = choose(opened(own["source"]), own["keys"], own["exclude"], own.get("rename"))
         chosen = chosen_sequences(store, own.get("sequences"), own.get("split"))
         index = SequenceIndexMap(store.lengths, chosen, own.get("skip"))
-        if not (found := _shapes(store, images, patterns or [])):
-            passed_over.extend(store.schema)
+        found = _shapes(store, images, patterns or [])
+        passed_over.extend(key for key in store.schema if key not in found)
+        if not found:
             return
         for key, shape in found.items():
             if shapes.setdefault(key, shape) != shape:
@@ -77,6 +78,11 @@ def compute_statistics(
                     measure(own)
     else:
         measure(common | {"source": source})
+    for key in sorted(totals.keys() & passed_over):
+        del totals[key]
+        warnings.warn(
+            f"{key!r} is left out, as some sources have it as a picture or text", stacklevel=2
+        )
     if passed_over and not totals:
         listed = ", ".join(dict.fromkeys(passed_over))
         raise ValueError(f"no numbers among {listed}; pictures need images=True")

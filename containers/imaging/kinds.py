@@ -75,6 +75,10 @@ def is_depth(key: str) -> bool:
     return bool(re.search("(depth|disparity)(?!.*(mask|valid|conf))", key, re.IGNORECASE))
 
 
+def names_intrinsics(key: str) -> bool:
+    return bool(re.search(_INTRINSICS_WORDS, key, re.IGNORECASE))
+
+
 def is_channels_first(key: str, field: Field) -> bool:
     moved = Field(field.shape[1:] + field.shape[:1], field.dtype)
     is_colour_so = len(field.shape) == 3 and has_sides(moved, _SMALLEST_SIDE)
@@ -172,7 +176,7 @@ def intrinsics(schema: Mapping[str, Field], moved: Collection[str]) -> dict[str,
     named = [
         key
         for key, field in schema.items()
-        if field.dtype.kind in "iuf" and re.search(_INTRINSICS_WORDS, key, re.IGNORECASE)
+        if field.dtype.kind in "iuf" and names_intrinsics(key)
         if key not in everyone
     ]
     # Pictures whose camera has no intrinsics under its own name may have them under another.

@@ -64,8 +64,9 @@ class _Counted(Node):
         while self._moves and node.varies:
             if not isinstance(node, Shuffle | Map):
                 raise ValueError(
-                    f"{self.name} cannot follow a shuffle and then {node.label()}: its length "
-                    f"could differ by epoch. Put {self.name} before the shuffle, or right after it"
+                    f"{self.name} cannot follow {node.label()}, whose items differ by epoch. Put "
+                    f"{self.name} before any shuffle, mix or one_per_sequence, or right after a "
+                    "shuffle"
                 )
             node, request = node.child, node.redirect(request)
         return request.positions

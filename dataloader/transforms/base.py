@@ -19,6 +19,8 @@ class PictureTransform(ABC):
     """`keys` chooses among the pictures, or names arrays that were not recognised as such."""
 
     _axes: Axes | None = None
+    _is_followed = False  # by another that finds the pictures itself
+    _moves_pixels = False
 
     def __init__(self, keys: Patterns | None) -> None:
         self._keys = None if keys is None else (keys,) if isinstance(keys, str) else tuple(keys)
@@ -73,10 +75,18 @@ def steps_of(transform: Any) -> list[Callable[..., Any]]:
     return list(transform._steps) if isinstance(transform, Compose) else [transform]
 
 
+def moves_pixels(transform: Any) -> bool:
+    return any(isinstance(s, PictureTransform) and s._moves_pixels for s in steps_of(transform))
+
+
 def with_axes(transform: Any, axes: Axes | None) -> Any:
     """The transform, told what its items are like. A list becomes a Compose."""
     if isinstance(transform, list | tuple | Compose):
-        return Compose(with_axes(step, axes) for step in steps_of(transform))
+        steps = [with_axes(step, axes) for step in steps_of(transform)]
+        ours = [step for step in steps if isinstance(step, PictureTransform)]
+        for number, step in enumerate(ours, start=1):
+            step._is_followed = any(later._keys is None for later in ours[number:])
+        return Compose(steps)
     if isinstance(transform, PictureTransform):
         (transform := copy(transform))._axes = axes
     return transform

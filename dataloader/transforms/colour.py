@@ -13,6 +13,7 @@ from containers.imaging import kinds
 from containers.imaging.copying import reversed_colours
 from containers.keys import Patterns
 from dataloader.transforms.base import PictureTransform, RandomTransform
+from dataloader.transforms.doubts import warn_if_lost_as_floats
 from dataloader.transforms.scene import Scene
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -177,7 +178,10 @@ class ToFloat(PictureTransform):
             raise ValueError(
                 f"ToFloat found no colour among {', '.join(scene.pictures)}; name its keys"
             )
-        for key in (key for key in colours if key not in depths):
+        colours = [key for key in colours if key not in depths]
+        if self._is_followed:
+            warn_if_lost_as_floats(scene.facts, tuple(colours))
+        for key in colours:
             field = scene.schema[key]
             if {self._mean.size, self._std.size} - {1, *field.shape[2:]}:
                 raise ValueError(

@@ -21,6 +21,8 @@ from dataloader.transforms.scene import Scene
 class Resize(PictureTransform):
     """To (height, width). As a loader's first transform, it runs before the cache."""
 
+    _moves_pixels = True
+
     def __init__(
         self, size: Any, *, keys: Patterns | None = None, approximate: bool = False
     ) -> None:
@@ -44,6 +46,8 @@ class Resize(PictureTransform):
 
 
 class CenterCrop(PictureTransform):
+    _moves_pixels = True
+
     def __init__(self, size: Any, *, keys: Patterns | None = None) -> None:
         super().__init__(keys)
         self._size = geometry.size_of("size", size)
@@ -54,6 +58,8 @@ class CenterCrop(PictureTransform):
 
 
 class RandomCrop(RandomTransform):
+    _moves_pixels = True
+
     def __init__(
         self, size: Any, *, per: str | Iterable[str] = "window", keys: Patterns | None = None
     ) -> None:
@@ -68,6 +74,8 @@ class RandomCrop(RandomTransform):
 
 class RandomFlip(RandomTransform):
     """Left to right, with probability `p`. The focal length along x changes its sign."""
+
+    _moves_pixels = True
 
     def __init__(
         self, p: float = 0.5, *, per: str | Iterable[str] = "window", keys: Patterns | None = None

@@ -124,7 +124,10 @@ class Normalizer:
 
 def _zero_unless(mask: Any, values: Any) -> Any:
     if tuple(values.shape[: mask.ndim]) != tuple(mask.shape):
-        return values  # an earlier transform changed the axes that the mask describes
+        # An earlier transform chose among the frames, so only whole windows can be judged.
+        mask = mask.any(-1)
+    if tuple(values.shape[: mask.ndim]) != tuple(mask.shape):
+        return values
     if leaves.is_tensor(values) and not leaves.is_tensor(mask):
         mask = leaves.like(mask, values, bool)
     mask = mask.reshape((*mask.shape, *[1] * (values.ndim - mask.ndim)))

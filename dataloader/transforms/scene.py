@@ -11,9 +11,9 @@ import numpy as np
 from containers import Container, Field, leaves
 from containers.imaging import kinds
 from containers.keys import INFO
+from dataloader.transforms.doubts import Facts, schema_of, warn_if_timeless
 
 _ALL = slice(None)
-_Facts = tuple[tuple[str, tuple[int, ...], np.dtype], ...]  # each leaf's key, shape and dtype
 
 
 class Axes(NamedTuple):
@@ -39,15 +39,18 @@ class Scene:
         self.leaves = Container(item).flatten()
         self.axes, self._is_in_loader = _completed(axes, self.leaves), axes is not None
         lead = self.axes.count(True)
-        self._facts = tuple(
+        self.facts = tuple(
             (key, leaf.shape[lead:], leaves.dtype_of(leaf))
             for key, leaf in self.leaves.items()
             if getattr(leaf, "ndim", -1) >= lead and not key.startswith(INFO)
         )
-        self.schema, self.pictures, self.named, self.cameras = _roles(self._facts, patterns, user)
+        self.schema, self.pictures, self.named, self.cameras = _roles(self.facts, patterns, user)
+        if axes and axes.time and patterns is None:
+            times = [self.leaves[key].shape[lead - 1] for key in self.schema]
+            warn_if_timeless(self.facts, tuple(times), user)
 
     def intrinsics(self) -> dict[str, list[str]]:
-        return _intrinsics(self._facts, tuple(self.pictures))
+        return _intrinsics(self.facts, tuple(self.pictures))
 
     def __getitem__(self, key: str) -> Any:
         batch, time = self.axes
@@ -66,13 +69,9 @@ class Scene:
         self[key] = self.quickly(partial(leaves.moving, fn), self[key], *args)
 
 
-def _schema(facts: _Facts) -> dict[str, Field]:
-    return {key: Field(shape, dtype) for key, shape, dtype in facts}
-
-
 @lru_cache(256)
-def _roles(facts: _Facts, patterns: tuple[str, ...] | None, user: str) -> Roles:
-    schema, named = _schema(facts), []
+def _roles(facts: Facts, patterns: tuple[str, ...] | None, user: str) -> Roles:
+    schema, named = schema_of(facts), []
     pictures = kinds.some_pictures(schema, patterns, user)
     for pattern in patterns or ():
         own = kinds.pictures(schema, pattern)
@@ -81,8 +80,8 @@ def _roles(facts: _Facts, patterns: tuple[str, ...] | None, user: str) -> Roles:
 
 
 @lru_cache(256)
-def _intrinsics(facts: _Facts, moved: tuple[str, ...]) -> dict[str, list[str]]:
-    return kinds.intrinsics(_schema(facts), moved)
+def _intrinsics(facts: Facts, moved: tuple[str, ...]) -> dict[str, list[str]]:
+    return kinds.intrinsics(schema_of(facts), moved)
 
 
 def _completed(known: Axes | None, flat: dict[str, Any]) -> Axes:
