@@ -68,9 +68,8 @@ def rows(batch: Any, start: int, stop: int) -> Any:
         if not is_inner_list(part):
             return _has_rows(part) and len(part) == size
         if not (counts := {len(leaf) for leaf in _leaves(part) if _has_rows(leaf)}):
-            is_shape = isinstance(part, tuple) and not all(isinstance(x, str) for x in part)
-            return len(part) == size and not is_shape
-        if counts != {size} or size not in beside_lists:
+            return len(part) == size
+        if counts != {size} or size not in beside_lists or len(part) == size:
             raise ValueError(
                 f"a batch must be cut, but it holds a list of {len(part)} items with arrays, which "
                 "may be its samples or its fields. Stack samples, and put fields in a dict"

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from typing import Any
 
 import torch
@@ -34,15 +35,14 @@ def _layers(model: nn.Module) -> Iterator[nn.Module]:
 
 
 def _compiled(model: nn.Module) -> Any:
-    """A collection has no forward. Compiled in place, its members can still be indexed."""
+    """A collection has no forward. Its members are compiled, in a copy that shares all else."""
     if type(model) not in _COLLECTIONS:
         return torch.compile(model)
-    for part in model.children():
-        if type(part) in _COLLECTIONS:
-            _compiled(part)
-        else:
-            part.compile()
-    return model
+    twin = copy(model)
+    twin._modules = {
+        name: part if part is None else _compiled(part) for name, part in model._modules.items()
+    }
+    return twin
 
 
 class Models:

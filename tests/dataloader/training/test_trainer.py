@@ -179,23 +179,26 @@ def test_a_split_is_even_and_takes_lists_along():
     def step(model, batch):
         if len(batch["x"]) > 3:
             raise torch.OutOfMemoryError
-        assert batch["x"].flatten().tolist() == batch["listed"]
-        assert all(view.equal(batch["x"]) for view in batch["views"]) and len(batch["shape"]) == 10
+        assert batch["x"].flatten().tolist() == batch["listed"] == list(batch["zipped"])
+        assert all(view.equal(batch["x"]) for view in batch["views"])
         sizes.append(len(batch["x"]))
         return copies(model, batch["x"])
 
     sizes, x = [], torch.arange(10.0)[:, None]
-    loader = [{"views": [x, x], "x": x, "listed": list(range(10)), "shape": (1,) * 10}]
+    loader = [{"views": [x, x], "x": x, "listed": list(range(10)), "zipped": tuple(range(10))}]
     with pytest.warns(UserWarning, match="now cut in"):
         one_weight(step=step, loader=loader, split_on_oom=True).fit((1, "epoch"))
     assert sorted(sizes) == [2, 2, 3, 3]
 
 
-def test_a_list_of_pictures_is_not_split_by_colour():
+@pytest.mark.parametrize(
+    "batch", [([torch.ones(3, 4, 4)] * 8,), {"x": torch.ones(8, 1), "y": [torch.ones(8)] * 8}]
+)
+def test_a_list_of_samples_is_not_split_by_colour_or_time(batch):
     def step(model, batch):
         raise torch.OutOfMemoryError
 
-    trainer = one_weight(step=step, loader=[([torch.ones(3, 4, 4)] * 8,)], split_on_oom=True)
+    trainer = one_weight(step=step, loader=[batch], split_on_oom=True)
     with pytest.warns(UserWarning), pytest.raises(ValueError, match="list of 8 items with arrays"):
         trainer.fit((1, "epoch"))
 
@@ -219,14 +222,12 @@ def test_the_members_of_a_module_dict_are_compiled(monkeypatch):
     graphs, compile = [], torch.compile
     backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731
     monkeypatch.setattr(torch, "compile", lambda model: compile(model, backend=backend))
-
-    class Head(nn.Linear):
-        def forward(self, x):
-            return x * self.weight + self.bias
-
-    model = nn.ModuleDict({"a": nn.ModuleList([Head(1, 1)])})
+    model = nn.ModuleDict({"a": nn.ModuleList([nn.Sequential(nn.Linear(1, 1), nn.Tanh())])})
+    model.scale = nn.Parameter(torch.ones(1))
     optimizer, data = torch.optim.SGD(model.parameters()), [torch.ones(2, 1)]
-    trainer = Trainer(model, optimizer, lambda m, b: copies(m["a"][0], b), data, compile=True)
+    trainer = Trainer(
+        model, optimizer, lambda m, b: copies(m["a"][0], b * m.scale), data, compile=True
+    )
     trainer.fit((1, "epoch"))
     assert graphs and trainer.model is model
 
