@@ -65,7 +65,7 @@ class _Counted(Node):
             if not isinstance(node, Shuffle | Map):
                 raise ValueError(
                     f"{self.name} cannot follow {node.label()}, whose items differ by epoch. Put "
-                    f"{self.name} before any shuffle, mix or one_per_sequence, or right after a "
+                    f"{self.name} before the shuffle, mix or one_per_sequence, or right after a "
                     "shuffle"
                 )
             node, request = node.child, node.redirect(request)

@@ -12,6 +12,7 @@ import numpy as np
 from containers import Container, arguments
 from containers.keys import INFO, Patterns
 from dataloader.graph.mapping import function_name, wants_info
+from dataloader.transforms.doubts import warn_if_timeless
 from dataloader.transforms.scene import Axes, Draws, Scene
 
 
@@ -19,14 +20,19 @@ class PictureTransform(ABC):
     """`keys` chooses among the pictures, or names arrays that were not recognised as such."""
 
     _axes: Axes | None = None
-    _is_followed = False  # by another that finds the pictures itself
-    _moves_pixels = False
+    _moves_pixels = _needs_colours = False
+    # In a loader's list: the later ones that find their pictures themselves, and what came before.
+    _followers: tuple[PictureTransform, ...] = ()
+    _follows_others = False
 
     def __init__(self, keys: Patterns | None) -> None:
         self._keys = None if keys is None else (keys,) if isinstance(keys, str) else tuple(keys)
 
     def __call__(self, item: Any, rng: np.random.Generator | None = None) -> Container:
-        self._change(scene := Scene(item, self._axes, self._keys, type(self).__name__), rng)
+        scene = Scene(item, self._axes, self._keys, user := type(self).__name__)
+        if self._follows_others and self._keys is None and scene.axes.time:
+            warn_if_timeless(scene.facts, tuple(scene[key].shape[1] for key in scene.schema), user)
+        self._change(scene, rng)
         return Container._from_leaves(scene.leaves)
 
     @abstractmethod
@@ -83,9 +89,10 @@ def with_axes(transform: Any, axes: Axes | None) -> Any:
     """The transform, told what its items are like. A list becomes a Compose."""
     if isinstance(transform, list | tuple | Compose):
         steps = [with_axes(step, axes) for step in steps_of(transform)]
-        ours = [step for step in steps if isinstance(step, PictureTransform)]
-        for number, step in enumerate(ours, start=1):
-            step._is_followed = any(later._keys is None for later in ours[number:])
+        ours = {n: step for n, step in enumerate(steps) if isinstance(step, PictureTransform)}
+        for place, step in ours.items():
+            step._followers = tuple(s for n, s in ours.items() if n > place and s._keys is None)
+            step._follows_others = any(n not in ours for n in range(place))
         return Compose(steps)
     if isinstance(transform, PictureTransform):
         (transform := copy(transform))._axes = axes

@@ -36,6 +36,8 @@ def _colours(scene: Scene, user: str) -> list[str]:
 class ColorJitter(RandomTransform):
     """The first three scale by a factor from 1 - x to 1 + x; hue turns by up to x of a circle."""
 
+    _needs_colours = True
+
     def __init__(
         self,
         brightness: float = 0,
@@ -115,6 +117,8 @@ def _product(matrix: np.ndarray, pixels: Any) -> Any:
 class ReverseChannels(PictureTransform):
     """RGB to BGR, or back."""
 
+    _needs_colours = True
+
     def __init__(self, *, keys: Patterns | None = None) -> None:
         super().__init__(keys)
 
@@ -179,8 +183,9 @@ class ToFloat(PictureTransform):
                 f"ToFloat found no colour among {', '.join(scene.pictures)}; name its keys"
             )
         colours = [key for key in colours if key not in depths]
-        if self._is_followed:
-            warn_if_lost_as_floats(scene.facts, tuple(colours))
+        if self._followers:
+            needs_colours = any(later._needs_colours for later in self._followers)
+            warn_if_lost_as_floats(scene.facts, tuple(colours), needs_colours)
         for key in colours:
             field = scene.schema[key]
             if {self._mean.size, self._std.size} - {1, *field.shape[2:]}:

@@ -37,16 +37,16 @@ def warn_if_timeless(facts: Facts, times: tuple[int, ...], user: str) -> None:
 
 
 @lru_cache(256)
-def warn_if_lost_as_floats(facts: Facts, converted: tuple[str, ...]) -> None:
+def warn_if_lost_as_floats(facts: Facts, converted: tuple[str, ...], needs_colours: bool) -> None:
     before = schema_of(facts)
     after = before | {key: Field(before[key].shape, np.float32) for key in converted}
     pictures = kinds.pictures(after)
     for key in converted:
         had_colours, has_colours = (kinds.has_three_colours(key, s[key]) for s in (before, after))
-        if key not in pictures or had_colours > has_colours:
+        if key not in pictures or (needs_colours and had_colours > has_colours):
             warnings.warn(
                 f"as floats, {key!r} does not count as colour, so transforms after ToFloat may "
-                "leave it out. Put them before ToFloat, name it in their keys=, or rename= it",
+                "leave it out. Name it in their keys=, or give it another name with rename=",
                 stacklevel=2,
             )
 

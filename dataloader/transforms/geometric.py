@@ -21,7 +21,7 @@ from dataloader.transforms.scene import Scene
 class Resize(PictureTransform):
     """To (height, width). As a loader's first transform, it runs before the cache."""
 
-    _moves_pixels = True
+    _moves_pixels = _needs_colours = True
 
     def __init__(
         self, size: Any, *, keys: Patterns | None = None, approximate: bool = False

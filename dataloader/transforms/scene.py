@@ -11,7 +11,7 @@ import numpy as np
 from containers import Container, Field, leaves
 from containers.imaging import kinds
 from containers.keys import INFO
-from dataloader.transforms.doubts import Facts, schema_of, warn_if_timeless
+from dataloader.transforms.doubts import Facts, schema_of
 
 _ALL = slice(None)
 
@@ -45,9 +45,6 @@ class Scene:
             if getattr(leaf, "ndim", -1) >= lead and not key.startswith(INFO)
         )
         self.schema, self.pictures, self.named, self.cameras = _roles(self.facts, patterns, user)
-        if axes and axes.time and patterns is None:
-            times = [self.leaves[key].shape[lead - 1] for key in self.schema]
-            warn_if_timeless(self.facts, tuple(times), user)
 
     def intrinsics(self) -> dict[str, list[str]]:
         return _intrinsics(self.facts, tuple(self.pictures))

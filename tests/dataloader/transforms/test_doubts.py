@@ -5,7 +5,14 @@ import pytest
 
 from containers.formats.memory import MemoryStore
 from dataloader import Mixture, SeqDataLoader, compute_statistics
-from dataloader.transforms import CenterCrop, Normalizer, RandomFlip, ToFloat
+from dataloader.transforms import (
+    CenterCrop,
+    ChannelsFirst,
+    Normalizer,
+    RandomFlip,
+    ReverseChannels,
+    ToFloat,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -28,6 +35,9 @@ def test_a_key_without_its_axis_of_time_is_named(key):
 def test_a_camera_that_floats_would_hide_from_later_transforms_is_named():
     data = {"front_cam": RGB, "tracking_cam": RGB[:, :10]}
     first(data, [RandomFlip(), ToFloat()])
+    first(alike := data | {"tracking_cam": RGB}, [ToFloat(), ChannelsFirst()])
+    with pytest.warns(UserWarning, match="as floats, 'tracking_cam'"):
+        first(alike, [ToFloat(), ReverseChannels()])
     first(data, [ToFloat(), RandomFlip(keys=list(data))])
     with pytest.warns(UserWarning, match="as floats, 'tracking_cam' does not count as colour"):
         first(data, [ToFloat(), RandomFlip()])
