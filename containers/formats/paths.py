@@ -83,6 +83,8 @@ def apply_layout(layout: Any, names: Iterable[str], frame: str = "") -> dict[str
 
 def without_credentials(url: str) -> str:
     """Outside HTTP, a name without a password may be a container, as in abfs://data@account."""
+    # An @ after a ? ends a password or lies in a query, and either side may be secret.
+    url = re.sub(r"(?<=://)[^/]*\?[^/]*@.*", "", url)
     return re.sub(r"(?i)(https?://)[^/]*@|(?<=://)[^/@:]*:[^/]*@|\?.*", r"\1", url)
 
 

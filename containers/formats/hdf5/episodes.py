@@ -156,11 +156,20 @@ def _leaf(dataset: h5py.Dataset) -> Leaf:
     is_bytes = len(shape) == 1 and (is_text or h5py.check_vlen_dtype(dtype) == np.uint8)
     may_be_files = rows > 0 and (is_bytes or (len(shape) == 2 and dtype == np.uint8))
     # Not the first row alone, which a camera that starts late leaves blank.
-    if may_be_files and any(image.is_image(row_bytes(dataset[n])) for n in (0, rows // 2, -1)):
+    if may_be_files and any(_is_image(dataset, n) for n in (0, rows // 2, -1)):
         return Leaf(rows, None, True)
     is_known = is_text or dtype.base.kind in "biufc"
     field = Field(shape[1:] + dtype.shape, TEXT if is_text else dtype.base) if is_known else None
     return Leaf(rows, field, False)
+
+
+def _is_image(dataset: h5py.Dataset, row: int) -> bool:
+    try:
+        return image.is_image(row_bytes(dataset[row]))
+    except OSError as error:
+        if "plugin" not in str(error):
+            raise
+        return False  # a missing filter matters only to whoever reads this key
 
 
 def row_bytes(row: Any) -> bytes:

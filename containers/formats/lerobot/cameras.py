@@ -83,7 +83,9 @@ class Camera(VideoTrack):
         )
         missing, reordering = rows - len(times.stamps), (times.delay or 0) * times.step
         is_explained = not times.lead or missing * times.step < times.lead + half
-        if first - times.lead < reordering + half and is_explained:
+        if missing * times.step + half < first < reordering + half and not times.lead:
+            return 0  # B-frames make it that late, and too few are missing for a lost start
+        if first - times.lead < half and is_explained:
             return times.lead
         if missing > 0:
             raise DataError(

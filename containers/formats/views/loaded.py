@@ -6,7 +6,6 @@ import numpy as np
 
 from containers import machine
 from containers.errors import has_changed
-from containers.formats import recent
 from containers.formats.views.base import View
 from containers.formats.views.watch import Watch
 from containers.index_map import Spans
@@ -103,7 +102,6 @@ class Loaded(View):
     def _check_still_belong(self, frames: np.ndarray) -> None:
         """Pictures of a replaced file must not meet the old numbers. A mere `touch` is fine."""
         for sequence, file in self._watch.written(self._sequences.locate(frames)[0].tolist()):
-            recent.forget_all()
             if self._is_loaded[sequence] and not self._is_as_loaded(sequence):
                 raise has_changed(file)
 

@@ -452,6 +452,8 @@ def test_lost_rows_and_a_camera_that_is_short_in_most_episodes_are_lacks(tmp_pat
 def test_a_filter_that_is_not_installed_is_no_damage(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         options = {"chunks": (1, 4), "compression": 32001, "allow_unknown_filter": True}
-        file.create_dataset("x", (1, 4), "f4", **options).id.write_direct_chunk((0, 0), bytes(16))
+        file.create_dataset("x", (1, 4), "u1", **options).id.write_direct_chunk((0, 0), bytes(4))
+        file["action"] = [7]
+    assert open_store(tmp_path / "a.h5").read([0], "action").action == 7
     with pytest.raises(ImportError, match="install hdf5plugin"):
         open_store(tmp_path / "a.h5").read([0])

@@ -518,6 +518,10 @@ def test_a_late_first_stamp_is_the_first_row_only_if_no_picture_is_missing(tmp_p
     assert numbers(open_store(tmp_path).read(range(30))[FRONT]) == list(range(30))
     write_video(path, 29, rate=10, muxer={"use_editlist": "0"})  # B-frames make it late
     assert numbers(open_store(tmp_path).read(range(29))[FRONT]) == list(range(29))
+    for lost in (1, 2):
+        write_video(path, range(lost, 30), stamps=range(lost, 30), rate=10)
+        with pytest.raises(DataError, match=f"begins at 0.{lost} s, and has {30 - lost} pictures"):
+            open_store(tmp_path).read([0])
     write_video(path, range(5, 30), stamps=range(5, 30), rate=10)
     (tmp_path / "data/chunk-000/file-001.parquet").unlink()
     with pytest.raises(DataError, match="begins at 0.5 s, and has 25 pictures for 30 rows"):

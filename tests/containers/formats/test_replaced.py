@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from containers import open_store
 from dataloader import SeqDataLoader
 from dataloader.transforms import Resize
 from tests.containers.formats.test_zarr import put
@@ -53,6 +54,15 @@ def test_new_pictures_never_meet_the_old_numbers(tmp_path, write, options):
     write(root, 2)
     with pytest.raises(OSError, match="has changed; open the data set again"):
         exact(loader)
+
+
+def test_a_loader_holds_no_numbers_from_a_stores_old_handle(tmp_path):
+    hdf5(tmp_path, 1)
+    (store := open_store(tmp_path)).read([0])
+    hdf5(tmp_path, 2)
+    with SeqDataLoader(store, 2, num_workers=1) as loader:
+        batch = next(iter(loader))
+    assert batch.action[0, 0, 0] == batch.rgb.max() == 2
 
 
 def test_packed_data_that_was_replaced_by_less_is_not_called_truncated(tmp_path):

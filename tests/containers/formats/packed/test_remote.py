@@ -237,10 +237,15 @@ def test_after_ctrl_c_the_threads_stop_trying(web):
 
 
 @pytest.mark.parametrize(
-    "url", ["HTTPS://secret@h/x", "cached::https://secret@h/x", "ftp://u:p@se?cret@h/x?secret"]
+    "url", ["HTTPS://secret@h/x", "cached::https://secret@h/x", "ftp://u:p@secret@h/x?secret"]
 )
 def test_credentials_are_taken_out_of_a_url(url):
     assert without_credentials(url).partition("://")[2] == "h/x"
+
+
+@pytest.mark.parametrize("url", ["https://u:secret?x@h/x", "https://h?u=a@b&token=secret"])
+def test_neither_side_of_a_doubtful_at_sign_is_shown(url):
+    assert without_credentials(url) == "https://"
 
 
 def test_a_garbled_answer_is_fetched_again(server):
