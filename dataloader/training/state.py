@@ -68,8 +68,7 @@ def _restore_clocks(trainer: Trainer, state: Mapping[str, Any]) -> None:
     """Open steps cannot be completed any more, but the weights and the loader are past them."""
     for clock in (trainer._clock, trainer._executions):
         clock.load_state_dict(state["executions"])
-    for step in trainer._deferred:
-        step._is_waiting = False
+    trainer._open_steps.abandon()
     if count := trainer.iteration - state["clock"]["iteration"]:
         warnings.warn(
             f"{count} deferred steps were open at this checkpoint. They count as complete, and "

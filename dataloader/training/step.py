@@ -1,4 +1,4 @@
-"""Step: what `with trainer.step() as step:` gives."""
+"""Step: what `with trainer.step() as step:` gives, and those that wait to be completed."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,12 +10,12 @@ from dataloader.training.metrics import as_metrics, widened
 
 
 class Step:
-    def __init__(self, batches: tuple[Any, ...], finish: Callable[["Step"], None]) -> None:
+    def __init__(self, batches: tuple[Any, ...], open_steps: "OpenSteps") -> None:
         self.batches = batches
         self.samples = sum(map(batch_facts.size_of, batches)) or 1
         self.metrics: dict[str, torch.Tensor] = {}
-        self._finish = finish
-        self._is_deferred = self._is_waiting = self._is_averaged = False
+        self._open_steps = open_steps
+        self._is_deferred = self._is_averaged = False
         self._ends_epoch: bool | None = None
 
     def report(self, result: Any = None, /, **metrics: Any) -> None:
@@ -29,10 +29,30 @@ class Step:
         self._is_deferred = True
 
     def complete(self) -> None:
-        if not self._is_waiting:
+        self._open_steps.complete(self)
+
+
+class OpenSteps:
+    """The deferred steps that are past their block and not yet complete, the oldest first."""
+
+    def __init__(self, finish: Callable[[Step], None]) -> None:
+        self._finish, self._steps = finish, list[Step]()
+
+    def add(self, step: Step) -> None:
+        self._steps.append(step)
+
+    def complete(self, step: Step) -> None:
+        if step not in self._steps:
             raise RuntimeError(
                 "only a deferred step is completed by hand: once, after its block, and before the "
                 "trainer closes or loads a state"
             )
-        self._is_waiting = False
-        self._finish(self)
+        self._steps.remove(step)
+        self._finish(step)
+
+    def complete_all(self) -> None:
+        while self._steps:
+            self.complete(self._steps[0])
+
+    def abandon(self) -> None:
+        self._steps.clear()

@@ -26,7 +26,7 @@ from dataloader.training.hooks.stop import Stop
 from dataloader.training.hooks.validate import Validate
 from dataloader.training.metrics import Tally
 from dataloader.training.models import MAIN, Models, named
-from dataloader.training.step import Step
+from dataloader.training.step import OpenSteps, Step
 from dataloader.training.termination import EXIT_CODE, Termination
 from dataloader.training.triggers import Trigger, counts_epochs
 from dataloader.training.update import Update, parameters_of
@@ -78,7 +78,7 @@ class Trainer:
         self.metrics: dict[str, Any] = {}
         self._metric_names: set[str] = set()
         self._step: Step | None = None
-        self._deferred: list[Step] = []
+        self._open_steps = OpenSteps(self._complete)
         self._run: ExitStack | None = None
         self._has_begun = self._is_ending = self._was_interrupted = False
         self._hooks, self._stop = Hooks(), Stop()
@@ -135,7 +135,7 @@ class Trainer:
             self._open()
             self._watch.set_aside("to_device", self._feed.seconds_on_device())
             self._watch.lap("data_loading")
-            self._step = step = Step(batches, self._complete)
+            self._step = step = Step(batches, self._open_steps)
             with ExitStack() as stack:
                 for name, optimizer in self.optimizers.items():
                     callback = partial(self._before_update, name)
@@ -148,9 +148,8 @@ class Trainer:
                 self._termination.is_requested, 0 if self.rank else elapsed
             )
             self._executions.advance(step._ends_epoch, second)
-            step._is_waiting = step._is_deferred
             if step._is_deferred:
-                self._deferred = [*(each for each in self._deferred if each._is_waiting), step]
+                self._open_steps.add(step)
                 self._report(step)
                 self._run_hooks(lambda h, t: h.is_async and t._fires(self, self._executions))
             else:
@@ -172,10 +171,6 @@ class Trainer:
 
     def _report(self, step: Step) -> None:
         self._step, self.metrics = step, {f"training/{k}": v for k, v in step.metrics.items()}
-
-    def _complete_deferred(self) -> None:
-        for step in (each for each in self._deferred if each._is_waiting):
-            step.complete()
 
     def _complete(self, step: Step) -> None:
         self._open()
@@ -249,7 +244,7 @@ class Trainer:
             run.close()
 
     def _terminate(self) -> None:
-        self._complete_deferred()
+        self._open_steps.complete_all()
         if self.out_dir is not None:
             self.save()
         self._termination.is_requested = False
@@ -275,7 +270,7 @@ class Trainer:
         """Run the hooks that wait for the end, and close their files. The loader stays open."""
         if self._run is not None:
             with self._reporting_errors():
-                self._complete_deferred()
+                self._open_steps.complete_all()
                 self._is_ending = True
                 self._hooks.run(self, lambda *_: False)
         self._shut()
