@@ -95,7 +95,7 @@ class Models:
 
     def end_step(self) -> None:
         for each in self.parallel:
-            each.has_run = False
+            each.end_step()
 
     def start_training(self) -> None:
         """Parts that the user has put in eval mode stay so, as do models that do not learn."""

@@ -11,20 +11,26 @@ class Parallel:
     """It does not average parameters that were frozen, nor any in a step that went round it."""
 
     def __init__(self, wrapper: DistributedDataParallel) -> None:
-        self.wrapper, self.has_run = wrapper, False
-        self._used: set[torch.Tensor] | None = None  # by an optimiser, since it ran
+        self.wrapper = wrapper
+        # By an optimiser, since the wrapper ran. None until it has run in this step.
+        self._used: tuple[torch.Tensor, ...] | None = None
         self._parameters = {each for each in wrapper.parameters() if each.requires_grad}
         wrapper.register_forward_pre_hook(self._note_run)
 
     def _note_run(self, wrapper: Any, _: Any) -> None:
         if torch.is_grad_enabled() and wrapper.require_backward_grad_sync:
-            self.has_run, self._used = True, None
+            self._used = ()
+
+    def end_step(self) -> None:
+        self._used = None
 
     def left_out(self, parameters: list[torch.Tensor]) -> list[torch.Tensor]:
         """Of those that an optimiser is about to step."""
-        used = self._used or set()
-        self._used = used.union(parameters)
-        return [p for p in parameters if not self.has_run or p in used or p not in self._parameters]
+        if self._used is None:
+            return parameters
+        averaged = self._parameters.difference(self._used)
+        self._used += tuple(parameters)
+        return [each for each in parameters if each not in averaged]
 
     def check_freezing(self, parameters: Iterable[torch.Tensor]) -> None:
         can_skip = self.wrapper.find_unused_parameters or self.wrapper.static_graph
