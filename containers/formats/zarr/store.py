@@ -121,6 +121,7 @@ class ZarrStore(TrackStore):
         archive, findings = Archive(path), Findings([], [])
         listings, tracks = archive.survey(findings), {}
         ends = _episode_ends(archive, listings)
+        episodes = Spans(lengths := np.diff(ends, prepend=0))
         for name in (name for name in listings if name.startswith("data/")):
             try:
                 array = _Array(archive, name, listings[name])
@@ -128,20 +129,20 @@ class ZarrStore(TrackStore):
             except DataError as error:
                 findings.lacks.append(f"{error}, so it is left out")
                 continue
-            if absent := [_frames(*run, ends) for run in array.absent_rows(int(ends[-1]))]:
+            if absent := [_frames(*run, episodes) for run in array.absent_rows(int(ends[-1]))]:
                 findings.lacks.append(
                     f"{name} lacks chunks, so frames {paths.some(absent)} read as its fill value"
                 )
             if surplus := array.shape[0] - ends[-1]:
                 findings.ignored.append(f"{name} has {surplus:,} rows past the last episode")
         archive.memory.clear()  # or a zip's long directory would be held twice, by zarr and by us
-        super().__init__(f"zarr at {path}", np.diff(ends, prepend=0).tolist(), tracks, findings)
+        super().__init__(f"zarr at {path}", lengths.tolist(), tracks, findings)
         self._sources = [str(path / ENDS if path.is_dir() else path)] * len(ends)
 
 
-def _frames(first: int, last: int, ends: np.ndarray) -> str:
+def _frames(first: int, last: int, episodes: Spans) -> str:
     """Also as `skip=` counts them."""
-    (one, other), (start, end) = Spans(np.diff(ends, prepend=0)).locate(np.array([first, last]))
+    (one, other), (start, end) = episodes.locate(np.array([first, last]))
     return f"{first:,} to {last:,} (sequence {one}, frame {start} to sequence {other}, frame {end})"
 
 
