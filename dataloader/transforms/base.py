@@ -31,7 +31,7 @@ class PictureTransform(ABC):
     def __call__(self, item: Any, rng: np.random.Generator | None = None) -> Container:
         scene = Scene(item, self._axes, self._keys, user := type(self).__name__)
         if self._follows_others and self._keys is None and scene.axes.time:
-            warn_if_timeless(scene.facts, tuple(scene[key].shape[1] for key in scene.schema), user)
+            warn_if_timeless(scene.facts, scene.times, user)
         self._change(scene, rng)
         return Container._from_leaves(scene.leaves)
 

@@ -46,6 +46,11 @@ class Scene:
         )
         self.schema, self.pictures, self.named, self.cameras = _roles(self.facts, patterns, user)
 
+    @property
+    def times(self) -> tuple[int, ...]:
+        """The frames of each key of the schema, if the leaves have an axis of time."""
+        return tuple(self.leaves[key].shape[int(self.axes.batch)] for key in self.schema)
+
     def intrinsics(self) -> dict[str, list[str]]:
         return _intrinsics(self.facts, tuple(self.pictures))
 
