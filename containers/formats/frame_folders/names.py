@@ -29,6 +29,7 @@ _BEFORE_A_FRAME = re.compile(r"(frame|step)[\W_]*$", re.IGNORECASE)
 _BEFORE_NO_FRAME = re.compile(rf"(^|[^a-z])({_SEQUENCE_WORD}|cam|camera|view)[\W_]*$", re.I)
 _COPY_MARK = re.compile(r"( - copy| copy( \d+)?| ?\(\d+\))(?=\.\w+$)", re.IGNORECASE)
 _UNIX_TIME = re.compile(r"\d{10}\.\d+")
+_CLOCK = re.compile(rf"{times.TIME}|1\d{{9,}}(\.\d+)?")
 _GENERIC = ("", "frame", "frames", "data")
 
 
@@ -82,13 +83,14 @@ def _frame_columns(texts: list[str], columns: list[tuple[str, ...]]) -> list[int
     places = list(range(1, len(columns), 2))
     places = [n for n in places if not _BEFORE_NO_FRAME.search(texts[n // 2])] or places
     variety = {n: len(set(columns[n])) for n in places}
-    unique = [n for n in places if variety[n] == len(columns[n]) > 2]
+    least = 2 if any(_CLOCK.fullmatch(columns[n][0]) for n in places) else 3
+    unique = [n for n in places if variety[n] == len(columns[n]) >= least]
     varied = [n for n in places if variety[n] > 1]
     are_bare = not any(map(str.isalpha, "".join(texts[1:-1])))
     if named := [n for n in places if _BEFORE_A_FRAME.search(texts[n // 2])]:
         at = named[0]
     elif unique:
-        at = min(unique, key=lambda n: len(columns[n][0]))
+        at = min(unique, key=lambda n: (not _counts(columns[n]), len(columns[n][0])))
         for clock in (n for n in unique if _UNIX_TIME.fullmatch(columns[n][0])):
             at = clock if _wraps(columns[at], columns[clock]) else at
     elif varied and are_bare and len({len(columns[n][0]) for n in places}) == 1:
@@ -96,6 +98,14 @@ def _frame_columns(texts: list[str], columns: list[tuple[str, ...]]) -> list[int
     else:
         at = max(places, key=lambda n: (variety[n], len(columns[n][0]), n))
     return [at, *(n for n in unique if n != at and at in unique)]
+
+
+def _counts(column: tuple[str, ...]) -> bool:
+    """Whether it mostly goes up by one, and not as seconds do."""
+    if _CLOCK.fullmatch(column[0]) or not all(map(str.isdigit, column)):
+        return False
+    numbers = set(map(int, column))
+    return 2 * sum(number + 1 in numbers for number in numbers) >= len(numbers)
 
 
 def _wraps(counter: tuple[str, ...], clock: tuple[str, ...]) -> bool:

@@ -12,17 +12,15 @@ from containers import arguments, keys
 from containers.codecs import image
 from containers.errors import DataError, MissingFileError
 from containers.formats import paths, times
+from containers.formats.frame_folders.completeness import Files, empty_folders, gaps
 from containers.formats.frame_folders.guess import guess
 from containers.formats.references import Decoder, References, split_decoders
 from containers.formats.tracks import Findings, PictureTrack, Track, TrackStore
 from containers.index_map import Spans
 from containers.schema import Field, field_of
 
-Files = dict[str, dict[Decimal, str]]  # of one sequence: key -> frame number -> name
-
 _SAMPLES = 5
 _NEED_A_DECODER = (".tif", ".tiff", ".exr", ".pfm", ".pgm", ".ppm", ".flo", ".npz")
-_FIRST_TIME_STAMP = 10**9  # larger numbers are times, which have no regular step
 
 
 class _Folder(PictureTrack):
@@ -115,9 +113,9 @@ class FrameFolderStore(TrackStore):
                 places = paths.apply_layout(layout, names, frame=times.TIME)
         sequences = _sequences(root, places)
         numbers = [_frame_numbers(files) for files in sequences]
-        self._gaps = [
-            gap for each in zip(sequences, numbers, strict=True) for gap in _gaps(root, *each)
-        ]
+        self._gaps = gaps(root, sequences, numbers)
+        if empty := empty_folders(root, places):
+            findings.lacks.append(f"{paths.some(empty)}: no frames, so later sequences move up")
         if self._gaps and not allow_gaps:
             raise MissingFileError(
                 f"{self._gaps[0]}. Restore the frames, or pass open_store(allow_gaps=True) to take "
@@ -185,16 +183,3 @@ def _frame_numbers(files: Files) -> list[Decimal]:
     fullest = max(files.values(), key=len).keys()
     alike = [own for own in files.values() if len(own.keys() & fullest) >= len(own) / 2]
     return sorted(set[Decimal]().union(*alike))
-
-
-def _gaps(root: Path, files: Files, numbers: list[Decimal]) -> list[str]:
-    """Every fifth frame is no gap; a longer step than the usual one is."""
-    if len(numbers) < 3 or numbers[-1] >= _FIRST_TIME_STAMP:
-        return []
-    steps = np.diff(np.array(numbers, float))
-    after = (
-        numbers[at + 1]
-        for at in np.flatnonzero(steps > 1.5 * np.sort(steps)[(len(steps) - 1) // 2])
-    )
-    names = (next(own[number] for own in files.values() if number in own) for number in after)
-    return [f"frames are missing before {root / name}" for name in names]

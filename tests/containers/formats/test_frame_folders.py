@@ -222,6 +222,42 @@ def test_a_gap_is_an_error_but_a_regular_step_is_not(tmp_path):
     assert_holds(opened(tmp_path, allow_gaps=True), [5], {"image": stacked([6])[[0, 1, 2, 4, 5]]})
 
 
+def test_a_sequence_of_two_frames_takes_the_others_usual_step(tmp_path):
+    write(tmp_path, "{word}/{f}0.png", lengths=[3, 10, 2])
+    assert opened(tmp_path).lengths.tolist() == [3, 10, 2]
+    for frame in range(1, 9):
+        (tmp_path / f"camel/{frame}0.png").unlink()
+    with pytest.raises(FileNotFoundError, match="missing before .*camel/90.png"):
+        open_store(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("template", "folder", "is_lacking"),
+    [
+        ("episode_{s}/{key}/{f}.png", "episode_3", True),
+        ("{key}/{word}/{f}.png", "rgb/ant", True),
+        ("episode_{s}/{key}/{f}.png", "logs", False),
+        ("episode_{s}/{key}/{f}.png", "episode_9/calibration", False),
+    ],
+)
+def test_a_sequences_folder_without_frames_is_reported(tmp_path, template, folder, is_lacking):
+    expected = write(tmp_path, template, ["rgb", "mask"])
+    (tmp_path / folder / "rgb").mkdir(parents=True)
+    store = opened(tmp_path, f"{folder}: no frames" if is_lacking else None)
+    assert_holds(store, LENGTHS, expected)
+    assert len(store.lacks()) == is_lacking
+
+
+@pytest.mark.parametrize(("start", "length"), [(0, 12), (1714607998500, 2)])
+def test_a_counter_pairs_cameras_whose_clocks_differ(tmp_path, start, length):
+    for camera, key in enumerate(["left", "right"]):
+        for frame in range(length):
+            name = f"{frame:06d}_{start + 33 * frame + camera}.png"
+            save(tmp_path / key / name, pixels(0, frame, camera))
+    expected = {"left": stacked([length]), "right": stacked([length], 1)}
+    assert_holds(opened(tmp_path), [length], expected)
+
+
 def test_one_missing_file_shifts_nothing(tmp_path):
     expected = write(tmp_path, "{key}/{f}.png", ["rgb", "mask"], [6])
     (tmp_path / "mask/2.png").unlink()

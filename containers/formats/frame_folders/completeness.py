@@ -1,0 +1,64 @@
+"""Frames and sequences that folders of images should have, and do not."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+
+from containers.formats import paths
+
+Files = dict[str, dict[Decimal, str]]  # of one sequence: key -> frame number -> name
+
+_FIRST_TIME_STAMP = 10**9  # larger numbers are times, which have no regular step
+
+
+def gaps(root: Path, sequences: list[Files], numbers: list[list[Decimal]]) -> list[str]:
+    """Every fifth frame is no gap; a longer step than the usual one is."""
+    steps = {
+        at: np.diff(np.array(own, float))
+        for at, own in enumerate(numbers)
+        if own[-1] < _FIRST_TIME_STAMP
+    }
+    usual = {at: np.sort(own)[(len(own) - 1) // 2] for at, own in steps.items() if len(own) > 1}
+    longest, found = max(usual.values(), default=np.inf), []  # for a sequence of two frames
+    for at, own in steps.items():
+        for step in np.flatnonzero(own > 1.5 * usual.get(at, longest)):
+            number = numbers[at][step + 1]
+            name = next(files[number] for files in sequences[at].values() if number in files)
+            found.append(f"frames are missing before {root / name}")
+    return found
+
+
+def empty_folders(root: Path, places: Mapping[str, paths.Place]) -> list[str]:
+    """Those without frames that lie beside sequences' folders, and seem to be meant as such."""
+    families, taken = defaultdict[str, set[str]](set), set[str]()
+    folders = {(name.rpartition("/")[0], place.sequence) for name, place in places.items()}
+    for folder, sequence in folders:
+        steps = folder.split("/")
+        for at, step in enumerate(steps):
+            taken.add(step)
+            if step and step == sequence.rpartition("/")[2]:
+                families["/".join(steps[:at])].add(step)
+    found = []
+    for parent, members in families.items():
+        forms = set(map(_form, members))
+        _, beside, _ = next(paths.walk(root / parent))
+        for name in (name for name in beside if name not in taken):
+            folder = os.path.join(parent, name)
+            if (_form(name) in forms or forms == members) and _is_bare(root / folder):
+                found.append(folder)
+    return sorted(found, key=paths.natural)
+
+
+def _form(name: str) -> str:
+    return re.sub(r"[0-9]+", "#", name)
+
+
+def _is_bare(folder: Path) -> bool:
+    """An aborted recording may leave a file or two that describe it."""
+    names = (name for _, _, files in paths.walk(folder) for name in files)
+    return not any(re.search("[0-9]", name) for name in names)
