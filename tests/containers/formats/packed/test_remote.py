@@ -116,6 +116,14 @@ def test_the_cache_is_bounded_and_its_damage_is_harmless(server, tmp_path):
         (tmp_path / "remote-records").write_bytes(b"\1" * 1000)
 
 
+def test_a_cache_that_is_removed_while_in_use_fills_again(server, tmp_path):
+    store = open_store(URL)
+    (tmp_path / "remote-records").unlink()
+    for _ in range(2):
+        store.read(range(6, 14), "obs/rgb")
+    assert len(server.shard_reads()) == 1
+
+
 def test_a_cache_as_large_as_the_data_holds_all_of_it(server):
     size = (server.local / "shards/000000").stat().st_size
     everything(URL, disk_cache=size)
