@@ -98,7 +98,7 @@ class SeqDataLoader(Loader):
         if shuffle_whole_runs and shuffle_buffer_size is None:
             raise ValueError("shuffle_whole_runs needs a shuffle_buffer_size")
         skips_damage = arguments.choice("on_error", on_error, "raise", "skip") == "skip"
-        resizes, transform = _split_off_resizes(transform)
+        resizes, transform = _split_off_resizes(transform, device_transform)
         on_device = _device_budget(device_cache_size, device, cache_size, transform)
         self._device_transform = with_axes(device_transform, Axes(batch=True, time=True))
         if device_transform is not None:
@@ -248,13 +248,13 @@ def _device_budget(size: int | str | None, device: Any, cache_size: Any, transfo
     return budget
 
 
-def _split_off_resizes(transform: Transforms | None) -> tuple[list[Resize], Any]:
+def _split_off_resizes(transform: Transforms | None, later: Any) -> tuple[list[Resize], Any]:
     """Those at the start are the same in every epoch, so they can run before the cache."""
     steps, resizes = [] if transform is None else steps_of(transform), list[Resize]()
     while steps and isinstance(first := steps[0], Resize):
         resizes, steps = [*resizes, first], steps[1:]
     if not steps:
         return resizes, None
-    rest = with_axes(steps if len(steps) > 1 else steps[0], _WINDOW)
+    rest = with_axes(steps if len(steps) > 1 else steps[0], _WINDOW, steps_of(later))
     wants_info(rest, "transform(window, rng)", 2)
     return resizes, rest

@@ -35,7 +35,8 @@ class Move(NamedTuple):
             scale, shift = (leaves.like(np.asarray(each)[..., None], moved) for each in pair)
             if size == 4:
                 moved[..., axis::2] *= scale
-                moved[..., axis + 2 : axis + 3] += shift
+                # Those of an absent camera are zeros, and stay so, as in a matrix.
+                moved[..., axis + 2 : axis + 3] += shift * (moved[..., axis : axis + 1] != 0)
             else:
                 moved[..., axis, :] = moved[..., axis, :] * scale + moved[..., 2, :] * shift
         return moved.reshape(intrinsics.shape)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,19 @@ from dataloader.transforms.doubts import warn_if_timeless
 from dataloader.transforms.scene import Axes, Draws, Scene
 
 
+class Followers(NamedTuple):
+    """A loader's later transforms that find their pictures themselves."""
+
+    need_colours: bool
+
+
 class PictureTransform(ABC):
     """`keys` chooses among the pictures, or names arrays that were not recognised as such."""
 
     _axes: Axes | None = None
     _moves_pixels = _needs_colours = False
-    # In a loader's list: the later ones that find their pictures themselves, and what came before.
-    _followers: tuple[PictureTransform, ...] = ()
-    _follows_others = False
+    _followers: Followers | None = None
+    _follows_others = False  # in a loader's list, after a user's function
 
     def __init__(self, keys: Patterns | None) -> None:
         self._keys = None if keys is None else (keys,) if isinstance(keys, str) else tuple(keys)
@@ -85,15 +90,17 @@ def moves_pixels(transform: Any) -> bool:
     return any(isinstance(s, PictureTransform) and s._moves_pixels for s in steps_of(transform))
 
 
-def with_axes(transform: Any, axes: Axes | None) -> Any:
-    """The transform, told what its items are like. A list becomes a Compose."""
+def with_axes(transform: Any, axes: Axes | None, later: Sequence[Any] = ()) -> Any:
+    """The transform, told what its items are like and what follows it. A list becomes a Compose."""
     if isinstance(transform, list | tuple | Compose):
-        steps = [with_axes(step, axes) for step in steps_of(transform)]
+        steps = steps_of(transform)
+        steps = [with_axes(step, axes, [*steps[at + 1 :], *later]) for at, step in enumerate(steps)]
         ours = {n: step for n, step in enumerate(steps) if isinstance(step, PictureTransform)}
         for place, step in ours.items():
-            step._followers = tuple(s for n, s in ours.items() if n > place and s._keys is None)
             step._follows_others = any(n not in ours for n in range(place))
         return Compose(steps)
     if isinstance(transform, PictureTransform):
         (transform := copy(transform))._axes = axes
+        if finders := [s for s in later if isinstance(s, PictureTransform) and s._keys is None]:
+            transform._followers = Followers(any(step._needs_colours for step in finders))
     return transform

@@ -184,8 +184,7 @@ class ToFloat(PictureTransform):
             )
         colours = [key for key in colours if key not in depths]
         if self._followers:
-            needs_colours = any(later._needs_colours for later in self._followers)
-            warn_if_lost_as_floats(scene.facts, tuple(colours), needs_colours)
+            warn_if_lost_as_floats(scene.facts, tuple(colours), self._followers.need_colours)
         for key in colours:
             field = scene.schema[key]
             if {self._mean.size, self._std.size} - {1, *field.shape[2:]}:

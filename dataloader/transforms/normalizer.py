@@ -85,6 +85,7 @@ class Normalizer:
 
     def _operands(self, values: Any, key: str) -> tuple[Any, Any, Any]:
         centre, spread = self._scales[key]
+        values = values if hasattr(values, "shape") else np.asarray(values)
         if tuple(values.shape[values.ndim - centre.ndim :]) != centre.shape:
             raise ValueError(
                 f"{key!r} is {leaves.describe(values)}, but its statistics are for last axes of "

@@ -19,9 +19,9 @@ pytestmark = pytest.mark.filterwarnings("error")
 RGB, K = np.zeros((4, 12, 16, 3), np.uint8), np.tile(np.eye(4), (4, 1, 1))
 
 
-def first(source, transform):
+def first(source, transform, **options):
     source = MemoryStore(source) if isinstance(source, dict) else source
-    return next(iter(SeqDataLoader(source, 6, 2, transform=transform, num_workers=0)))
+    return next(iter(SeqDataLoader(source, 6, 2, transform=transform, num_workers=0, **options)))
 
 
 @pytest.mark.parametrize("key", ["goal_rgb", "depth", "K"])
@@ -41,6 +41,18 @@ def test_a_camera_that_floats_would_hide_from_later_transforms_is_named():
     first(data, [ToFloat(), RandomFlip(keys=list(data))])
     with pytest.warns(UserWarning, match="as floats, 'tracking_cam' does not count as colour"):
         first(data, [ToFloat(), RandomFlip()])
+
+
+def test_floats_from_the_workers_would_hide_it_from_a_device_transform_too():
+    data = {"front_cam": RGB, "tracking_cam": RGB[:, :9]}
+    first(data, ToFloat(), device_transform=RandomFlip(keys=list(data)))
+    with pytest.warns(UserWarning, match="as floats, 'tracking_cam'"):
+        first(data, ToFloat(), device_transform=RandomFlip())
+
+
+def test_the_intrinsics_of_an_absent_camera_stay_zero():
+    data = {"rgb": RGB[:2], "intrinsics": np.array([[9.0, 9, 8, 6], [0, 0, 0, 0]])}
+    assert CenterCrop(8)(data)["intrinsics"].tolist() == [[9, 9, 4, 4], [0, 0, 0, 0]]
 
 
 def test_intrinsics_that_a_mixture_ties_to_another_sources_camera_are_named():

@@ -30,6 +30,8 @@ def test_each_method_reaches_its_scale_and_comes_back(method, measure, expected,
         np.transpose(measure(np.asarray(scaled.action))), [expected] * 2, atol=1e-4
     )
     np.testing.assert_allclose(np.asarray(normalizer.inverse(scaled).action), ACTION, rtol=1e-6)
+    listed = normalizer.inverse(scaled.action.tolist(), "action")
+    np.testing.assert_allclose(listed, ACTION, rtol=1e-6)
 
 
 @pytest.mark.parametrize("method", ["standard", "min_max", "quantile"])
