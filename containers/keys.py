@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from containers.errors import UnknownKeyError
 
@@ -40,14 +40,18 @@ def matching(pattern: str, chains: Collection[str]) -> list[str]:
     ]
 
 
+def listed(patterns: Patterns, argument: str = "") -> list[str]:
+    is_one = isinstance(patterns, str) or not isinstance(patterns, Iterable)
+    found: list[Any] = [patterns] if is_one else list(patterns)
+    for pattern in (each for each in found if not isinstance(each, str)):
+        raise TypeError(f"{argument or 'keys'} takes key chains as text, got {pattern!r}")
+    return found
+
+
 def match(patterns: Patterns, chains: Collection[str], argument: str = "") -> list[str]:
     """The chains, in their own order, that match any of `patterns`. Each must match some."""
     found: set[str] = set()
-    if isinstance(patterns, str) or not isinstance(patterns, Iterable):
-        patterns = [patterns]
-    for pattern in patterns:
-        if not isinstance(pattern, str):
-            raise TypeError(f"{argument or 'keys'} takes key chains as text, got {pattern!r}")
+    for pattern in listed(patterns, argument):
         if not (hits := matching(pattern, chains)):
             raise unknown_key(pattern, chains, argument)
         found.update(hits)

@@ -128,4 +128,8 @@ def _rewrite(change: Format, paths: list[str], workers: int | None) -> None:
             change.rewrite(path)
         return len(piece)
 
-    sum(common.in_pieces(rewrite, paths, "Formatting", "files", workers))
+    try:
+        sum(common.in_pieces(rewrite, paths, "Formatting", "files", workers))
+    except BaseException:
+        click.echo("Some files are not yet formatted. Run the same command to finish", err=True)
+        raise

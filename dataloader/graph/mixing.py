@@ -174,7 +174,8 @@ def _union(schemas: list[dict[str, Field]]) -> dict[str, Field]:
             if union.setdefault(key, field) != field:
                 raise ValueError(
                     f"{key!r} is {union[key]} in one source of the mix and {field} in another. "
-                    "Make them alike (with Resize, or open_store's dtypes=), or rename one"
+                    "Make them alike before they are mixed (with Resize as the first transform, "
+                    "or open_store's resize= or dtypes=), or rename one"
                 )
     Container(union)  # raises if one key lies inside another
     for key in [key for key in union if not key.startswith(INFO)]:

@@ -152,7 +152,7 @@ class Node:
         """The lengths of the stretches of consecutive frames, which no window may leave."""
         raise ValueError(
             f"window cannot follow {self.label()}, whose items are not consecutive frames: "
-            f"put window before {self.name}"
+            + (f"put window before {self.name}" if self.name != "window" else "use one window")
         )
 
     def origin(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

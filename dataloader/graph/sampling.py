@@ -133,8 +133,8 @@ def _timed(name: str, seconds: Any, fps: float | None) -> Offsets:
         raise TypeError(f"{name} must be a list of numbers, got {seconds!r:.80}")
     if fps is None:
         raise ValueError(
-            "seconds needs one steady frame rate, which this data does not state. Pass "
-            "open_store(fps=...), or give offsets in frames"
+            "seconds needs one steady frame rate. State a missing one with open_store(fps=...), "
+            "make the windows of each rate before joining them, or give offsets in frames"
         )
     frames = np.rint(times * fps)
     for at in np.flatnonzero(np.abs(times - frames / fps) > _TOLERANCE):

@@ -23,6 +23,12 @@ _BOOT = (
 )
 
 
+def cause_of(exit_code: int) -> str:
+    with suppress(ValueError):
+        return signal.Signals(-exit_code).name
+    return f"exit code {exit_code}"
+
+
 class WorkerProcess:
     def __init__(
         self, arena: Arena, setup: Setup, environment: dict[str, str], is_replacement: bool = False
@@ -85,10 +91,7 @@ class WorkerProcess:
         return False
 
     def cause_of_death(self) -> str:
-        code = self.process.returncode
-        with suppress(ValueError):
-            return signal.Signals(-code).name
-        return f"exit code {code}"
+        return cause_of(self.process.returncode)
 
     def last_words(self) -> str:
         """The stack that the worker wrote when it crashed, or when it was asked."""

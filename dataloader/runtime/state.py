@@ -47,6 +47,15 @@ def save(position: Position, facts: Facts) -> dict[str, Any]:
     }
 
 
+class ForeignStateError(ValueError):
+    def __init__(self, cause: str, remedy: str = "start an epoch afresh with set_epoch()") -> None:
+        super().__init__(cause, remedy)
+        self.cause, self._remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}. Use the same data and arguments, or {self._remedy}"
+
+
 def load(state: Any, facts: Facts, length: int | None) -> Position:
     if isinstance(state, Mapping) and state.get("version", VERSION) != VERSION:
         raise ValueError(
@@ -67,10 +76,7 @@ def load(state: Any, facts: Facts, length: int | None) -> Position:
         if theirs.get(name) != ours.get(name)
     ]
     if differences:
-        raise ValueError(
-            f"the state belongs to another loader: {'; '.join(differences)}. Use the same data "
-            "and arguments, or start an epoch afresh with set_epoch()"
-        )
+        raise ForeignStateError(f"the state belongs to another loader: {'; '.join(differences)}")
     epoch = arguments.integer("the state's epoch", state["epoch"], minimum=0)
     offset = arguments.integer("the state's position", state["position"], minimum=0)
     if length is not None and offset > length:

@@ -10,6 +10,7 @@ import torch
 
 from dataloader.dataset import Dataset
 from dataloader.runtime.loader import Loader
+from dataloader.runtime.state import ForeignStateError
 from dataloader.training import generators
 from dataloader.training.world import World
 
@@ -159,7 +160,11 @@ class Feed:
                 "weights, use load(path, only='models')"
             )
         if "loader" in state:
-            self._loader.load_state_dict(state["loader"])
+            try:
+                self._loader.load_state_dict(state["loader"])
+            except ForeignStateError as error:
+                remedy = "begin a new run from these weights with load(path, only='models')"
+                raise ForeignStateError(error.cause, remedy) from None
         self._restore_own_draws(state)
         self._iterator, self._opening = None, state.get("opening")
         self._passes, self._taken = state["passes"], state["taken"]

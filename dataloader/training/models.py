@@ -76,11 +76,9 @@ class Models:
         return itertools.chain(self.parameters().values(), self.buffers())
 
     def freeze(self, patterns: keys.Patterns, is_inverted: bool = False) -> None:
-        listed, parameters = (
-            [patterns] if isinstance(patterns, str) else patterns,
-            self.parameters(),
-        )
-        found = keys.match([each.replace(".", "/") for each in listed], parameters, "frozen")
+        parameters = self.parameters()
+        chains = [each.replace(".", "/") for each in keys.listed(patterns, "frozen")]
+        found = keys.match(chains, parameters, "frozen")
         chosen = [parameters[key] for key in (parameters.keys() - found if is_inverted else found)]
         for each in self.parallel:
             each.check_freezing(chosen)

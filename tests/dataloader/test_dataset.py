@@ -165,6 +165,7 @@ def test_an_endless_dataset_resumes_anywhere(workers):
         (lambda d: Dataset.mix(d, d).cache(), "Put cache before mix"),
         (lambda d: d.cache().cache(), "one cache"),
         (lambda d: d.shuffle().window(2), "put window before shuffle"),
+        (lambda d: d.window(2).unbatch().window(2), "use one window"),
         (lambda d: d.shard(0, 2).window(2), "put window before shard"),
         (lambda d: d.shuffle()[:5].filter(bool), "Put filter before the shuffle"),
         (lambda d: d.map(lambda x, rng: x, True).filter(bool), "filter first"),

@@ -14,7 +14,8 @@ import pydantic
 from containers import Container, keys
 from containers.codecs import json_text
 from containers.schema import byte_size, field_of
-from dataloader import Dataset, Loader
+from dataloader import Dataset, Loader, ranks
+from dataloader.diagnosis.pools import Pools
 from dataloader.runtime.schedule import schedule_for
 from dataloader.runtime.state import facts_of
 from dataloader.sources import opened
@@ -205,6 +206,9 @@ class IvyLoader(Loader):
         if spec.shuffle or spec.shuffle_buffer_size:
             pool = spec.shuffle_buffer_size or None
             windows = windows.shuffle(spec.seed, buffer_size=pool, whole_runs=False)
+            if pool:
+                pools = Pools(windows._node, ranks.resolve(None, None)[1], whole_runs=False)
+                pools.warn_if_narrow(pool, spec.batch_size)
         batches = (windows if spec.single_pass else windows.repeat()).shard().batch(spec.batch_size)
         devices = spec.devices or [spec.device or "cpu"]
         super().__init__(

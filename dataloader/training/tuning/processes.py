@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cloudpickle
 
 from containers import machine
+from dataloader.runtime.process import cause_of
 from dataloader.runtime.settings import Settings
 from dataloader.training.termination import exiting_on_sigterm
 
@@ -34,7 +35,11 @@ def run_in_processes(work: Callable[[], None], count: int, replace: Callable[[],
                 assert process.stdin
                 process.stdin.write(message)
                 process.stdin.flush()
-                if not (is_over or process.wait()) or is_over or not replace():
+                if is_over or not process.wait() or is_over:
+                    return
+                cause = cause_of(process.returncode)
+                print(f"A process of the tuner died of {cause}", file=sys.stderr, flush=True)
+                if not replace():
                     return
 
     with ThreadPoolExecutor(count) as threads:

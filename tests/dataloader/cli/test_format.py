@@ -104,6 +104,15 @@ def test_after_a_kill_the_same_command_finishes_the_job(tmp_path):
     assert "Changed 0 of 200" in command(*words, "--num-workers", 0).stdout
 
 
+def test_a_failure_halfway_says_how_to_finish(tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    words = ["format", write_frames(tmp_path, [{"a": 0, "b": 0}]), "--drop", "b"]
+    monkeypatch.setattr("containers.tools.reformat.Format.rewrite", full_disk)
+    assert "same command to finish" in command(*words, "--num-workers", 0).stderr
+
+
 def test_it_warns_where_a_kept_key_would_load_differently(tmp_path):
     write_frames(tmp_path, [{"a": [[[1, 2]]], "b": 1}])
     assert (

@@ -305,7 +305,7 @@ def test_weights_and_a_normalizer_load_alone_for_other_data(tmp_path):
     (trained := network(windows(), extras={"normalizer": normalizer})).fit((1, "epoch"))
     path = trained.save(tmp_path / "new/folder/model.pth")
     fresh = network(windows(sequences=[0]), extras={"normalizer": Normalizer({})})
-    with pytest.raises(ValueError, match="belongs to another loader"):
+    with pytest.raises(ValueError, match="belongs to another loader.*only='models'"):
         fresh.load(path)
     fresh.load(path, only=["models", "extras"])
     assert weights(fresh) == weights(trained) and fresh.iteration == 0

@@ -9,7 +9,7 @@ from dataloader.training import build
 from tests.dataloader.training import parts
 from tests.dataloader.training.test_builder import PARTS, as_files
 from tests.dataloader.training.toys import events, names_in
-from tests.support import anchors, coded, write_frames
+from tests.support import anchors, coded, record, write_frames
 
 
 def loader(path, dataset=None, **options):
@@ -59,6 +59,12 @@ def test_a_single_pass_ends_and_a_list_of_devices_splits_the_batch(data):
 def test_shuffling_loses_nothing(data):
     shuffled = anchors(loader(data, single_pass=True, preshuffle_data=True, shuffle_buffer_size=8))
     assert sorted(shuffled) == anchors(loader(data, single_pass=True)) != shuffled
+
+
+def test_a_pool_that_is_narrow_for_its_batch_warns(tmp_path):
+    record(tmp_path, [600], "containers")
+    with pytest.warns(UserWarning, match="takes several from each run"):
+        loader(tmp_path, batch_size=256, window_size=8, shuffle_buffer_size=8).close()
 
 
 def test_custom_functions_get_pixels_or_strings(data):

@@ -276,6 +276,8 @@ def test_frozen_key_chains_do_not_move():
     assert [key for key, value in weights(trainer).items() if value != before[key]] == ["3.weight"]
     with pytest.raises(ValueError, match="frozen: no key matches 'encoder'"):
         network(windows(), frozen="encoder")
+    with pytest.raises(TypeError, match="frozen takes key chains as text, got 0"):
+        network(windows(), frozen=0)
 
 
 def test_a_custom_update_of_named_models_is_clipped_too():

@@ -145,7 +145,9 @@ def test_parallel_trials_outlive_errors_and_kills_and_a_second_run_retries(tmp_p
     folder = as_files(
         tmp_path / "specs", specs(tmp_path, network=network, step=f"{PARTS}.fails_if_wide")
     )
-    rows = json.loads(command("tune", folder, "parallel_trials=2", "--json").stdout)
+    result = command("tune", folder, "parallel_trials=2", "--json")
+    assert "A process of the tuner died of SIGKILL" in result.stderr
+    rows = json.loads(result.stdout)
     assert {row["trial"]: (row["steps"], row["error"]) for row in rows} == {
         0: (5, None),
         1: (0, "ZeroDivisionError: too wide"),
