@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from copy import copy
 from typing import Any
 
 import torch
@@ -35,14 +34,15 @@ def _layers(model: nn.Module) -> Iterator[nn.Module]:
 
 
 def _compiled(model: nn.Module) -> Any:
-    """A collection has no forward. Its members are compiled, in a copy that shares all else."""
+    """A collection has no forward. Its members are compiled in place: a copy would go stale."""
     if type(model) not in _COLLECTIONS:
         return torch.compile(model)
-    twin = copy(model)
-    twin._modules = {
-        name: part if part is None else _compiled(part) for name, part in model._modules.items()
-    }
-    return twin
+    for part in model.children():
+        if type(part) in _COLLECTIONS:
+            _compiled(part)
+        else:
+            part.compile()
+    return model
 
 
 class Models:

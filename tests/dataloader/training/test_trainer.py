@@ -222,12 +222,19 @@ def test_the_members_of_a_module_dict_are_compiled(monkeypatch):
     graphs, compile = [], torch.compile
     backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731
     monkeypatch.setattr(torch, "compile", lambda model: compile(model, backend=backend))
-    model = nn.ModuleDict({"a": nn.ModuleList([nn.Sequential(nn.Linear(1, 1), nn.Tanh())])})
+
+    class Head(nn.Linear):
+        def forward(self, x):
+            return x * self.weight + self.bias
+
+    def step(given, batch):
+        assert given is model and len(given["b"][:1]) == 1
+        return copies(given["a"][0], batch * given.scale)
+
+    model = nn.ModuleDict({"a": nn.ModuleList([Head(1, 1)]), "b": nn.Sequential(nn.Tanh())})
     model.scale = nn.Parameter(torch.ones(1))
     optimizer, data = torch.optim.SGD(model.parameters()), [torch.ones(2, 1)]
-    trainer = Trainer(
-        model, optimizer, lambda m, b: copies(m["a"][0], b * m.scale), data, compile=True
-    )
+    trainer = Trainer(model, optimizer, step, data, compile=True)
     trainer.fit((1, "epoch"))
     assert graphs and trainer.model is model
 
