@@ -1,6 +1,7 @@
 """The contents of all files. Those of many episodes are remembered, as opening each is slow."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -24,7 +25,9 @@ def contents_of(name: str, files: list[str]) -> tuple[list[Contents | Exception]
     may_be_stale = is_held(files)
     if is_writing():
         return survey(look, files), None
-    stamp = Stamp(files, _VERSION)
+    # A missing filter hides that a key's rows are pictures.
+    filters = "hdf5plugin" in sys.modules, os.environ.get("HDF5_PLUGIN_PATH")
+    stamp = Stamp(files, (_VERSION, filters))
     entry = remembered.Entry("episodes", name, stamp)
     if saved := entry.load():
         fields = [Field(*each) if each else None for each in saved["fields"]]

@@ -85,7 +85,7 @@ class Camera(VideoTrack):
         is_explained = not times.lead or missing * times.step < times.lead + half
         if missing * times.step + half < first < reordering + half and not times.lead:
             return 0  # B-frames make it that late, and too few are missing for a lost start
-        if first - times.lead < half and is_explained:
+        if first - times.lead < half + reordering * bool(times.lead) and is_explained:
             return times.lead
         if missing > 0:
             raise DataError(

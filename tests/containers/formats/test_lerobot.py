@@ -505,8 +505,11 @@ def with_one_video(root):
     return next(root.rglob("*.mp4"))
 
 
-def test_a_damaged_first_key_frame_shifts_no_later_picture(tmp_path):
-    damage_first_key_frame(with_one_video(tmp_path))
+@pytest.mark.parametrize("pictures", [30, 42])
+@pytest.mark.parametrize("muxer", [None, {"use_editlist": "0"}])
+def test_a_damaged_first_key_frame_shifts_no_later_picture(tmp_path, pictures, muxer):
+    write_video(path := with_one_video(tmp_path), pictures, rate=10, muxer=muxer)
+    damage_first_key_frame(path)
     store = open_store(tmp_path)
     assert numbers(store.read(range(12, 30))[FRONT]) == list(range(12, 30))
     with pytest.raises(DataError, match="no picture for frame 11 of episode 0"):

@@ -78,6 +78,15 @@ def test_a_second_start_opens_no_episode_and_gives_the_same(write, tmp_path, mon
     assert loaded(second) == everything.select("action", "task")
 
 
+def test_files_are_looked_at_again_once_there_are_more_filters(tmp_path, monkeypatch):
+    opened(path := write_hdf5(tmp_path))
+    look, looked = hdf5_survey.look, []
+    monkeypatch.setattr(hdf5_survey, "look", lambda file: looked.append(file) or look(file))
+    monkeypatch.setenv("HDF5_PLUGIN_PATH", str(tmp_path / "filters"))
+    opened(path)
+    assert looked == [str(path)]
+
+
 def test_an_edit_is_never_served_from_the_cache_folder(write, tmp_path):
     old, _ = opened(path := write(tmp_path))
     assert loaded(opened(path)[0]).action[0, 0] == 0
