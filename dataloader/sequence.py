@@ -100,7 +100,8 @@ class SeqDataLoader(Loader):
         skips_damage = arguments.choice("on_error", on_error, "raise", "skip") == "skip"
         resizes, transform = _split_off_resizes(transform, device_transform)
         on_device = _device_budget(device_cache_size, device, cache_size, transform)
-        self._device_transform = with_axes(device_transform, Axes(batch=True, time=True))
+        earlier = [] if transform is None else steps_of(transform)
+        self._device_transform = with_axes(device_transform, Axes(batch=True, time=True), earlier)
         if device_transform is not None:
             self._passes_info = wants_info(
                 self._device_transform, "device_transform(batch, rng)", 2
@@ -255,6 +256,6 @@ def _split_off_resizes(transform: Transforms | None, later: Any) -> tuple[list[R
         resizes, steps = [*resizes, first], steps[1:]
     if not steps:
         return resizes, None
-    rest = with_axes(steps if len(steps) > 1 else steps[0], _WINDOW, steps_of(later))
+    rest = with_axes(steps if len(steps) > 1 else steps[0], _WINDOW, later=steps_of(later))
     wants_info(rest, "transform(window, rng)", 2)
     return resizes, rest

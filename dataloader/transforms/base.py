@@ -28,7 +28,7 @@ class PictureTransform(ABC):
     _axes: Axes | None = None
     _moves_pixels = _needs_colours = False
     _followers: Followers | None = None
-    _follows_others = False  # in a loader's list, after a user's function
+    _follows_others = False  # such as a user's function
 
     def __init__(self, keys: Patterns | None) -> None:
         self._keys = None if keys is None else (keys,) if isinstance(keys, str) else tuple(keys)
@@ -52,6 +52,7 @@ class RandomTransform(PictureTransform):
         self._per = frozenset(
             arguments.choice("per", p, "window", "frame", "camera") for p in listed
         )
+        self._needs_colours |= "camera" in self._per  # which tell the cameras apart
 
     def _draws(self, scene: Scene, rng: np.random.Generator | None, count: int) -> Draws:
         if rng is None:
@@ -90,17 +91,19 @@ def moves_pixels(transform: Any) -> bool:
     return any(isinstance(s, PictureTransform) and s._moves_pixels for s in steps_of(transform))
 
 
-def with_axes(transform: Any, axes: Axes | None, later: Sequence[Any] = ()) -> Any:
-    """The transform, told what its items are like and what follows it. A list becomes a Compose."""
+def with_axes(
+    transform: Any, axes: Axes | None, earlier: Sequence[Any] = (), later: Sequence[Any] = ()
+) -> Any:
+    """The transform, told of its items and of the steps around it. A list becomes a Compose."""
     if isinstance(transform, list | tuple | Compose):
         steps = steps_of(transform)
-        steps = [with_axes(step, axes, [*steps[at + 1 :], *later]) for at, step in enumerate(steps)]
-        ours = {n: step for n, step in enumerate(steps) if isinstance(step, PictureTransform)}
-        for place, step in ours.items():
-            step._follows_others = any(n not in ours for n in range(place))
-        return Compose(steps)
+        return Compose(
+            with_axes(step, axes, [*earlier, *steps[:at]], [*steps[at + 1 :], *later])
+            for at, step in enumerate(steps)
+        )
     if isinstance(transform, PictureTransform):
         (transform := copy(transform))._axes = axes
+        transform._follows_others |= not all(isinstance(s, PictureTransform) for s in earlier)
         if finders := [s for s in later if isinstance(s, PictureTransform) and s._keys is None]:
             transform._followers = Followers(any(step._needs_colours for step in finders))
     return transform

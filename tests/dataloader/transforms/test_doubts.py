@@ -30,6 +30,8 @@ def test_a_key_without_its_axis_of_time_is_named(key):
     first(data, [lambda w, _: w.merge({key: w[key][-1:]}), RandomFlip()])
     with pytest.warns(UserWarning, match=f"'{key}' seems to have lost its axis of time"):
         first(data, [lambda w, _: w.merge({key: w[key][-1]}), RandomFlip()])
+    with pytest.warns(UserWarning, match="lost its axis of time, so CenterCrop"):
+        first(data, lambda w, _: w.merge({key: w[key][-1]}), device_transform=CenterCrop(8))
 
 
 def test_a_camera_that_floats_would_hide_from_later_transforms_is_named():
@@ -48,6 +50,13 @@ def test_floats_from_the_workers_would_hide_it_from_a_device_transform_too():
     first(data, ToFloat(), device_transform=RandomFlip(keys=list(data)))
     with pytest.warns(UserWarning, match="as floats, 'tracking_cam'"):
         first(data, ToFloat(), device_transform=RandomFlip())
+
+
+def test_floats_would_part_a_camera_from_its_mask():
+    data = {"front_cam": RGB, "tracking_cam": RGB, "tracking_cam_hand_mask": RGB[..., 0]}
+    first(data, [ToFloat(), RandomFlip()])
+    with pytest.warns(UserWarning, match="as floats, 'tracking_cam'"):
+        first(data, [ToFloat(), RandomFlip(per="camera")])
 
 
 def test_the_intrinsics_of_an_absent_camera_stay_zero():
