@@ -108,13 +108,11 @@ class Container(MutableMapping[str, Any]):
             return
         pairs = align([self, value], "assign")
         targets = {chain: leaves.with_room(own, new, chain) for chain, (own, new) in pairs.items()}
-        for chain, (_, source) in pairs.items():
-            self[chain] = target = targets[chain]
-            try:
-                target[index] = source
-            except (ValueError, IndexError, TypeError, RuntimeError) as error:
-                add_context(error, f"key {chain!r}")
-                raise
+        # As in a swap of two keys, a new value may be a view of a leaf that is written before it.
+        sources = {c: leaves.apart(new, targets.values()) for c, (_, new) in pairs.items()}
+        for chain, target in targets.items():
+            self[chain] = target
+            leaves.put(target, index, sources[chain], chain)
 
     def setdefault(self, key: str, default: Any = None) -> Any:
         """Gives what is stored, which for a mapping or a list is not `default` itself."""
@@ -125,6 +123,13 @@ class Container(MutableMapping[str, Any]):
     def __getitems__(self, _: Any) -> Any:
         """Torch's DataLoader asks for rows this way, having taken `len` for their number."""
         raise TypeError("len() of a Container counts keys, not rows; use Dataset.from_container")
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        """NumPy would take it for a list of its keys' names."""
+        raise TypeError(
+            "a Container is no array. Use Container.stack or Container.concat to join several, "
+            "and flatten() for its leaves, as in np.savez(path, **container.flatten())"
+        )
 
     def __delitem__(self, chain: str) -> None:
         if chain not in self:
@@ -212,7 +217,15 @@ class Container(MutableMapping[str, Any]):
 
     def map(self, fn: Callable[[Any], Any]) -> Container:
         """A container of `fn(leaf)` for every leaf."""
-        return self._map_named(lambda _, leaf: leaves.derived(fn(leaf), leaf))
+
+        def call(chain: str, leaf: Any) -> Any:
+            try:
+                return leaves.derived(fn(leaf), leaf)
+            except Exception as error:
+                add_context(error, f"key {chain!r}")
+                raise
+
+        return self._map_named(call)
 
     def select(self, *patterns: keys.Patterns) -> Container:
         """Only the leaves that these key chains, prefixes or globs match."""

@@ -4,7 +4,7 @@ import importlib
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -46,6 +46,9 @@ def as_leaf(value: Any, chain: str) -> Any:
         return np.asarray(value)
     except ValueError:
         raise ValueError(f"{chain!r} is ragged: resize or pad its rows to one shape") from None
+    except TypeError as error:
+        add_context(error, f"key {chain!r}")
+        raise
 
 
 def as_numpy(leaf: Any) -> Any:
@@ -114,14 +117,40 @@ def row_count(leaf: Any) -> int | None:
 def take(leaf: Any, index: Any, chain: str) -> Any:
     if not hasattr(leaf, "shape"):
         raise IndexError(f"cannot index {chain!r}: it is the single value {leaf!r:.40}")
-    if not is_tensor(leaf):
-        index = tuple(map(as_numpy, index)) if isinstance(index, tuple) else as_numpy(index)
     try:
-        part = moving(operator.getitem, leaf, index)
+        part = moving(operator.getitem, leaf, _index_for(leaf, index))
     except IndexError as error:
         add_context(error, f"key {chain!r}, {describe(leaf)}")
         raise
     return derived(part, leaf)
+
+
+def put(leaf: Any, index: Any, values: Any, chain: str) -> None:
+    try:
+        if is_tensor(leaf) and leaf.dtype == (torch := library(leaf)).uint16:
+            values = torch.as_tensor(values, device=leaf.device).to(torch.uint16).view(torch.int16)
+            leaf = leaf.view(torch.int16)
+        leaf[_index_for(leaf, index)] = values
+    except (ValueError, IndexError, TypeError, RuntimeError) as error:
+        add_context(error, f"key {chain!r}")
+        raise
+
+
+def _index_for(leaf: Any, index: Any) -> Any:
+    if is_tensor(leaf):
+        return index
+    return tuple(map(as_numpy, index)) if isinstance(index, tuple) else as_numpy(index)
+
+
+def apart(leaf: Any, others: Iterable[Any]) -> Any:
+    """The leaf, or a copy if it may share memory with another."""
+    if is_tensor(leaf):
+        start = leaf.untyped_storage().data_ptr()
+        starts = (other.untyped_storage().data_ptr() for other in others if is_tensor(other))
+        return leaf.clone() if start in starts else leaf
+    arrays = (other for other in others if isinstance(other, np.ndarray))
+    is_shared = isinstance(leaf, np.ndarray) and any(np.may_share_memory(leaf, a) for a in arrays)
+    return leaf.copy() if is_shared else leaf
 
 
 def derived(part: Any, leaf: Any) -> Any:
@@ -148,6 +177,10 @@ def with_room(leaf: Any, values: Any, chain: str) -> Any:
 
 
 def join(verb: str, parts: Sequence[Any], axis: int, chain: str) -> Any:
+    if verb == "concatenate" and all(type(part) is np.ndarray for part in parts):
+        # An empty list is float64, which would round integers.
+        dtype = next((part.dtype for part in parts if part.size), None)
+        parts = [part if part.size or dtype is None else part.astype(dtype) for part in parts]
     try:
         joined = getattr(library(parts[0]), verb)(list(parts), axis)
         if (

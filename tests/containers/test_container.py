@@ -219,3 +219,36 @@ def test_what_would_change_values_is_refused(tmp_path):
         Container(a=np.uint64([2**63])).to_json(tmp_path / "a.json")
     with pytest.raises(ValueError, match="key 'a'"):
         Container(a=np.zeros((2, 2)))[0] = {"a": [1, 2, 3]}
+
+
+@pytest.mark.parametrize(
+    "misuse", [np.asarray, lambda c: np.stack([c, c]), lambda c: Container(views=[c.obs, c.obs])]
+)
+def test_numpy_never_takes_it_for_the_names_of_its_keys(c, misuse):
+    with pytest.raises(TypeError, match="no array.*flatten"):
+        misuse(c)
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_assigning_to_rows_can_swap_keys_and_move_depth(device):
+    both = Container(left=[1, 2], right=[3, 4], depth=np.array([7, 65535], np.uint16)).to(device)
+    both[:] = {"left": both.right, "right": both.left, "depth": both.depth}
+    both[[0]] = both[[1]]
+    assert both == {"left": [4, 4], "right": [2, 2], "depth": [65535, 65535]}
+
+
+@pytest.mark.parametrize("is_chosen", [False, True])
+def test_a_torch_mask_of_one_row_is_a_mask_for_text_too(is_chosen):
+    row = Container(x=torch.zeros(1), task=["old"])
+    row[torch.tensor([is_chosen])] = {"x": 1, "task": "new"}
+    assert row == {"x": [float(is_chosen)], "task": ["new" if is_chosen else "old"]}
+
+
+def test_an_empty_list_rounds_no_integers_that_join_it():
+    assert Container.concat([{"t": []}, {"t": [2**62 + 1]}]).t.tolist() == [2**62 + 1]
+
+
+def test_a_failing_map_names_its_key(c):
+    with pytest.raises(TypeError) as caught:
+        c.map(lambda leaf: leaf / 255)
+    assert "key 'task'" in caught.exconly() + "".join(getattr(caught.value, "__notes__", ()))
