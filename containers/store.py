@@ -45,7 +45,8 @@ class Store(ABC):
     ) -> Container:
         """The leaves of `frames`, which may repeat and come unsorted, as `[len(frames), ...]`.
 
-        `out` offers arrays for the numeric keys. Filling and returning them saves a copy.
+        `out` offers arrays for the numeric keys. They hold old values, so write every element.
+        Filling and returning them can save a copy.
         """
 
     def file_of(self, frame: int) -> str | None:

@@ -8,7 +8,16 @@ import numpy as np
 from containers import arguments, leaves
 from containers.container import Container
 from containers.errors import DataError
-from containers.schema import TEXT, Arrays, Field, field_of, is_numeric
+from containers.schema import (
+    TEXT,
+    Arrays,
+    Field,
+    allocate,
+    copy_rows,
+    field_of,
+    is_consecutive,
+    is_numeric,
+)
 from containers.store import FormatStore
 
 
@@ -18,7 +27,9 @@ def as_format_store(store: Any) -> FormatStore:
 
 class UserStore(FormatStore):
     def __init__(self, store: Any) -> None:
-        if lacking := [name for name in ("lengths", "schema", "read") if not hasattr(store, name)]:
+        # Not by hasattr alone, which would hide an AttributeError within a property.
+        needed = (name for name in ("lengths", "schema", "read") if not hasattr(type(store), name))
+        if lacking := [name for name in needed if not hasattr(store, name)]:
             raise TypeError(
                 f"source must be a path or a Store, but {store!r:.60} has no {' or '.join(lacking)}"
             )
@@ -31,39 +42,55 @@ class UserStore(FormatStore):
             name: arguments.positions(f"the split {name!r}", members, len(self.lengths)).tolist()
             for name, members in splits.items()
         }
+        schema = store.schema
         try:
             self.schema = {
                 key: Field(field.shape, TEXT if field.dtype == np.dtype(object) else field.dtype)
-                for key, field in Container(store.schema).flatten().items()
+                for key, field in Container(schema).flatten().items()
             }
-        except (AttributeError, TypeError) as error:
+        except (AttributeError, TypeError, ValueError) as error:
             raise TypeError(
-                f"the schema of {self} must map key chains to fields with shape and dtype: {error}"
+                f"the schema of {self} must map key chains to fields with shape and dtype, such as "
+                f"containers.Field((4,), 'float32'): {error}"
             ) from None
 
     def read_into(self, frames: np.ndarray, out: Arrays) -> None:
+        self.read_rows(frames, out, np.arange(len(frames)))
+
+    def read_rows(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
+        """In rising order: a store that sorts frames, as for h5py, may forget to undo that."""
+        distinct, inverse = np.unique(frames, return_inverse=True)
+        if is_consecutive(rows) and is_consecutive(inverse):
+            own = {key: out[key][rows[0] : rows[-1] + 1] for key in out}
+            for key, array in self._read(distinct, own).items():
+                if array is not own[key]:
+                    own[key][...] = array
+        elif len(frames):
+            spare = allocate({key: self.schema[key] for key in out}, len(distinct))
+            for key, array in self._read(distinct, spare).items():
+                copy_rows(array, inverse, out[key], rows)
+
+    def _read(self, frames: np.ndarray, out: Arrays) -> Arrays:
+        """For each key, its array in `out` or one that shares no memory with any there."""
         offered = Container({key: out[key] for key in out if is_numeric(self.schema[key])})
-        result = self._store.read(frames.copy(), keys=list(out), out=offered)
+        result = self._store.read(frames, keys=list(out), out=offered)
         if not isinstance(result, Mapping):
             raise TypeError(f"{self}.read must return a Container, but returned {result!r:.60}")
-        found, to_copy = Container(result).flatten(), {}
+        found, arrays = _leaves(result), dict(out)
         for key, target in out.items():
             if key not in found:
                 raise DataError(f"{self}.read gave no {key!r}, which is in its schema")
             if found[key] is target:
                 continue
-            array = np.asarray(leaves.as_numpy(found[key]))
+            array = np.asarray(leaves.as_numpy(leaves.as_leaf(found[key], key)))
             expected = Field(target.shape, self.schema[key].dtype)
             if field_of(array) != expected:
                 raise DataError(
                     f"{self}.read gave {key!r} as {field_of(array)}, but by its schema "
                     f"{len(frames)} frames are {expected}"
                 )
-            # It may be a view of another key's array, which is about to be overwritten.
-            is_borrowed = any(np.may_share_memory(array, other) for other in out.values())
-            to_copy[key] = array.copy() if is_borrowed else array
-        for key, array in to_copy.items():
-            out[key][...] = array
+            arrays[key] = leaves.apart(array, out.values())
+        return arrays
 
     def decodes(self, keys: Collection[str]) -> int:
         """A guess: one for each leaf shaped like an image, and at least one for any numbers."""
@@ -78,3 +105,12 @@ class UserStore(FormatStore):
 
     def __repr__(self) -> str:
         return type(self._store).__name__
+
+
+def _leaves(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """As they are, where a Container would make arrays of lists, even of those not asked for."""
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        chain = f"{prefix}{name}"
+        flat |= _leaves(value, f"{chain}/") if isinstance(value, Mapping) else {chain: value}
+    return flat

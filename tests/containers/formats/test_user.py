@@ -72,3 +72,31 @@ def test_a_store_may_return_the_offered_arrays_under_other_keys():
             return {"a": out["b"], "b": out["a"]}
 
     assert first_batch(Swapped()).select("a", "b")[0, 0] == {"a": 2, "b": 1}
+
+
+@pytest.mark.parametrize("fills_out", [False, True])
+def test_a_store_that_sorts_its_frames_gives_the_right_windows(fills_out):
+    def give(values, out):
+        rising = np.unique(values, axis=0)
+        return in_place(rising, out) if fills_out else {"n": rising}
+
+    with SeqDataLoader(Counting(give), 5, 2, cache_size=0, num_workers=0) as loader:
+        [batch] = loader
+    firsts = batch.window_info.frame + 3 * batch.window_info.sequence
+    assert batch.n[..., 0].tolist() == [[n, n + 1] for n in firsts] and (np.diff(firsts) < 0).any()
+
+
+def test_a_key_outside_the_schema_may_be_ragged():
+    store = Counting(lambda values, _: {"n": values, "boxes": [[1], [1, 2]]})
+    assert first_batch(store).n[:, 0, 0].tolist() == list(range(7))
+
+
+def test_a_bad_schema_is_explained():
+    class Typo(Counting):
+        schema = property(lambda self: self.shapse, lambda *_: None)
+
+    (store := Counting(in_place)).schema = {"n": ((2,), np.int32)}
+    with pytest.raises(TypeError, match=r"such as containers\.Field"):
+        first_batch(store)
+    with pytest.raises(AttributeError, match="shapse"):
+        first_batch(Typo(in_place))
