@@ -56,7 +56,9 @@ def diffusion_policy(
     return {"offsets": offsets, "pad": "edge", "anchor_range": (0, after - steps[-1])}
 
 
-def act(chunk_size: int, action: str = "action") -> dict[str, Any]:
-    """`action` is the key that gets the chunk."""
-    chunk = [*range(integer("chunk_size", chunk_size, minimum=1))]
-    return {"offsets": {action: chunk}, "pad": "zero", "one_per_sequence": True}
+def act(chunk_size: int, action: str = "action", is_sim: bool = True) -> dict[str, Any]:
+    """`action` is the key that gets the chunk. On a real robot's data it begins a frame earlier."""
+    lead = 0 if flag("is_sim", is_sim) else 1
+    chunk = [*range(-lead, integer("chunk_size", chunk_size, minimum=1) - lead)]
+    recipe = {"offsets": {action: chunk}, "pad": "zero", "one_per_sequence": True}
+    return recipe | {"anchor_range": (lead, 0)} if lead else recipe

@@ -82,6 +82,14 @@ def test_act_draws_one_zero_padded_chunk_per_episode_and_epoch():
     ]
 
 
+def test_act_on_a_real_robot_begins_its_chunk_a_frame_earlier():
+    recipe = presets.act(3, is_sim=False)
+    with SeqDataLoader(Counting(5), 1, num_workers=0, **recipe) as loader:
+        seen = Container.concat([batch for _ in range(40) for batch in loader])
+    chunks = dict(zip(seen.window_info.frame.tolist(), seen.action.tolist(), strict=True))
+    assert chunks == {1: [0, 1, 2], 2: [1, 2, 3], 3: [2, 3, 4], 4: [3, 4, 0]}
+
+
 def test_lerobot_equals_the_librarys_own_samples(specimens):
     expected = json.loads((specimens / "lerobot-v30-written.expected.json").read_text())
     times = {key: np.divide(steps, 30) for key, steps in expected["frame_offsets"].items()}
