@@ -56,9 +56,11 @@ def _search(root: Path) -> tuple[str, Path]:
     nested: list[Path] = []
     by_kind, others = defaultdict[str, list[Path]](list), Counter[str]()
     frame_suffixes = (*image.SUFFIXES, ".npy", *plugins.codecs())
+    has_plugins = bool(plugins.formats())
     for folder, folders, names in paths.walk(root):
         here = root / folder
-        if folder and (_marked(here) or (here / manifest.NAME).exists()):
+        is_known = folder and (_marked(here) or (here / manifest.NAME).exists())
+        if is_known or (folder and has_plugins and plugins.detect(here)):
             nested.append(here)
             folders.clear()
             continue

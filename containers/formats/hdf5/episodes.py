@@ -74,16 +74,23 @@ def look(path: str) -> Contents:
         findings, outside = Findings([], []), set[str]()
         groups = _groups(file, findings)
         episodes = [_episode(path, name, file[name], findings, outside) for name in groups]
-        masks = file["mask"] if isinstance(file.get("mask"), h5py.Group) else {}
-        splits = {
-            name: {f"/data/{each}" for each in np.ravel(masks[name].asstr()[()])}
-            for name in masks
-            if h5py.check_string_dtype(getattr(masks[name], "dtype", np.dtype(int)))
-        }
-        if absent := sorted(set().union(*splits.values()) - set(groups), key=natural):
-            findings.lacks.append(f"{path} lacks {some(absent)}, which its masks list")
+        splits = _splits(file, groups, findings)
         stands_alone = not (outside or _links_out(file))
         return Contents(episodes, splits, _fps(file), findings, stands_alone)
+
+
+def _splits(file: h5py.File, groups: list[str], findings: Findings) -> dict[str, set[str]]:
+    masks = file["mask"] if isinstance(file.get("mask"), h5py.Group) else {}
+    is_one_episode, splits = groups == ["/"], {}  # then a mask may be one of its keys
+    parent = "/data" if is_one_episode else groups[0].rpartition("/")[0]
+    for name in masks:
+        if h5py.check_string_dtype(getattr(masks[name], "dtype", np.dtype(int))):
+            splits[name] = {f"{parent}/{each}" for each in np.ravel(masks[name].asstr()[()])}
+        elif not is_one_episode and getattr(masks[name], "size", None) != 0:
+            findings.ignored.append(f"mask/{name} in {file.filename}: no names, so no split")
+    if absent := sorted(set().union(*splits.values()) - set(groups), key=natural):
+        findings.lacks.append(f"{file.filename} lacks {some(absent)}, which its masks list")
+    return splits
 
 
 def _links_out(file: h5py.File) -> bool:

@@ -44,6 +44,9 @@ class Hdf5Store(TrackStore):
                 for name in (name for name in each.splits if episode.group in each.splits[name]):
                     splits[name].append(len(episodes))
                 episodes.append(episode)
+        unsplit = [each.episodes[0].file for each in contents if each.episodes and not each.splits]
+        if splits and unsplit:
+            findings.ignored.append(f"{paths.some(unsplit)}: no masks, so in no split")
         lengths = [episode.length for episode in episodes]
         super().__init__(f"HDF5 at {path}", lengths, _tracks(episodes, findings), findings)
         self._sources = [episode.file for episode in episodes]

@@ -17,7 +17,7 @@ from containers.progress import survey
 from containers.schema import Field
 from containers.stamps import Stamp
 
-_VERSION = 3  # of these entries, and of the values that small keys are read as
+_VERSION = 4  # of these entries, and of the values that small keys are read as
 
 
 def contents_of(name: str, files: list[str]) -> tuple[list[Contents | Exception], Stamp | None]:

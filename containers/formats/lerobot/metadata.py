@@ -9,6 +9,7 @@ from containers.codecs import json_text
 from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.lerobot.parquet import open_parquet
+from containers.formats.tracks import Findings
 
 
 class Metadata(NamedTuple):
@@ -85,11 +86,13 @@ def episode_in(name: str) -> int | None:
     return int(numbers[-1]) if numbers else None
 
 
-def splits(info: dict[str, Any], episodes: list[int]) -> dict[str, list[int]]:
+def splits(info: dict[str, Any], episodes: list[int], findings: Findings) -> dict[str, list[int]]:
     """From ranges of episode_index, such as "0:40", to positions."""
     found = {}
     for name, text in info["splits"].items() if isinstance(info.get("splits"), dict) else ():
         if ends := re.fullmatch(r"\s*(\d*):(\d*)\s*", str(text)):
             members = range(int(ends[1] or 0), int(ends[2] or max(episodes) + 1))
             found[name] = [place for place, number in enumerate(episodes) if number in members]
+        else:
+            findings.ignored.append(f"the split {name!r} is no range such as '0:40'")
     return found

@@ -32,10 +32,10 @@ class LeRobotStore(TrackStore):
         tracks |= find_cameras(root, described, episodes, tracks.keys(), findings)
         if "task" not in tracks:
             tracks |= _tasks(described, tables, tracks.get("task_index"), findings)
+        self.splits = metadata.splits(described.info, [each.number for each in episodes], findings)
         lengths = [episode.length for episode in episodes]
         super().__init__(f"LeRobot data at {root}", lengths, tracks, findings)
         self.fps, self._sources = described.fps, [episode.table.path for episode in episodes]
-        self.splits = metadata.splits(described.info, [episode.number for episode in episodes])
 
 
 def _columns(

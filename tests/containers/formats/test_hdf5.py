@@ -457,3 +457,13 @@ def test_a_filter_that_is_not_installed_is_no_damage(tmp_path):
     assert open_store(tmp_path / "a.h5").read([0], "action").action == 7
     with pytest.raises(ImportError, match="install hdf5plugin"):
         open_store(tmp_path / "a.h5").read([0])
+
+
+def test_masks_that_make_no_split_and_files_without_masks_are_named(tmp_path):
+    for name in "ab":
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file["demo_0/actions"] = file["demo_1/actions"] = np.ones((3, 2))
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        file["mask/train"], file["mask/valid"] = ["demo_1"], [0]
+    store = opened(tmp_path, ["b.h5: no masks", "mask/valid in"])
+    assert store.splits == {"train": [1]}

@@ -559,3 +559,8 @@ def test_rows_and_episodes_that_were_taken_out_are_named(v2):
     listed.write_text("".join(listed.read_text().splitlines(keepends=True)[:3]))
     lacks = warned(v2, "episodes 0 have gaps in their frame_index").lacks()
     assert "only 3 of 4 episodes" in lacks
+
+
+def test_a_split_that_is_no_range_is_named(v3):
+    edit(v3 / "meta/info.json", lambda info: info.update(splits={"train": "0:1", "val": [1]}))
+    assert warned(v3, "the split 'val' is no range").splits == {"train": [0]}

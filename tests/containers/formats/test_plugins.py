@@ -24,7 +24,7 @@ MODULE = """
         schema = {"count": Field((), np.int32)}
 
         def __init__(self, path, *, factor=1):
-            self._values = decode(path.read_bytes()) * factor
+            self._values = decode((path / "all" if path.is_dir() else path).read_bytes()) * factor
             self.lengths = [len(self._values)]
 
         @staticmethod
@@ -99,3 +99,10 @@ def test_a_broken_package_bars_no_other_data(install):
     assert_holds(opened(root, "the format 'broken' (acme_absent:Store)"), [1], {"image": RED[None]})
     with pytest.raises(ImportError, match="acme_absent"):
         open_store(root, format="broken")
+
+
+def test_a_registered_formats_folder_is_found_from_above(install):
+    (folder := (root := install()) / "run.counts").mkdir()
+    (folder / "all").write_text("1 2")
+    np.save(folder / "preview_0.npy", np.zeros(3))
+    assert list(opened(root).schema) == ["count"]
