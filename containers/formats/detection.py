@@ -7,6 +7,7 @@ from pathlib import Path
 from containers.codecs import image, video
 from containers.formats import manifest, paths, plugins
 from containers.formats.per_frame.listing import holds_frames
+from containers.formats.sheet_mark import is_sheet
 
 HDF5_SUFFIXES = (".hdf5", ".h5")
 
@@ -77,6 +78,8 @@ def _search(root: Path) -> tuple[str, Path]:
                 others[Path(name).suffix or name] += 1
         if sum(map(len, by_kind.values())) + others.total() > _MOST_FILES:
             break
+    if (nested or len(by_kind) > 1) and all(map(is_sheet, by_kind["frames"])):
+        del by_kind["frames"]
     if len(nested) == 1 and not by_kind:
         return detect(nested[0])
     if nested:

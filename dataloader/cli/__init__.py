@@ -21,7 +21,8 @@ from dataloader.cli.tune import tune
 from dataloader.cli.unpack import unpack
 from dataloader.cli.view import view
 
-_ARGUMENT = re.compile(r"(?<!\S)([a-z_]+=|[a-z]+_[a-z_]+)(?=[ ,.;]|$)")
+_ARGUMENT = re.compile(r"(?<!\S)([a-z_]+=(True)?|[a-z]+_[a-z_]+)(?=[ ,.;]|$)")
+_STORE_OPTION = re.compile(r"open_store\(([a-z_]+=(?:True|False|\.\.\.))\)")
 
 
 class _BriefUsageError(click.ClickException):
@@ -51,10 +52,13 @@ class _Commands(click.Group):
         flags = {flag for parameter in command.params for flag in parameter.opts}
 
         def flag_for(name: re.Match[str]) -> str:
-            flag = f"--{name[0].rstrip('=').replace('_', '-')}"
+            flag = f"--{name[0].partition('=')[0].replace('_', '-')}"
             return flag if flag in flags else name[0]
 
-        return _ARGUMENT.sub(flag_for, message)
+        message = _ARGUMENT.sub(flag_for, message)
+        if "--option" in flags:
+            message = _STORE_OPTION.sub(lambda found: f"--option {found[1].lower()}", message)
+        return message
 
 
 @click.group(

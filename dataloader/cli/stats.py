@@ -11,15 +11,15 @@ from dataloader.cli import common
 
 
 def _sequences(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
     try:
-        ranges = (
-            [[int(end) for end in part.split("-", 1)] for part in text.split(",")] if text else []
-        )
+        ranges = [[int(end) for end in part.split("-", 1)] for part in text.split(",")]
     except ValueError:
         raise click.BadParameter("expected a list such as 0-9,12") from None
     if any(ends[0] > ends[-1] for ends in ranges):
         raise click.BadParameter("a range must go upwards, as in 0-9")
-    return [n for ends in ranges for n in range(ends[0], ends[-1] + 1)] if text else None
+    return [n for ends in ranges for n in range(ends[0], ends[-1] + 1)]
 
 
 @click.command(epilog="Example: framefeed stats recordings/ --keys action --split train --json")
@@ -45,10 +45,11 @@ def stats(
 ) -> None:
     """Print the mean, deviation, extremes and exact quantiles of the numbers at PATH."""
     found = compute_statistics(common.opened(path, store_options), keys or None, **options)
-    if as_json:  # which has no NaN
+    if as_json:  # which has neither NaN nor infinity
         plain = {
             key: {
-                name: np.where(np.isnan(a), np.array(None), a).tolist() for name, a in facts.items()
+                name: np.where(np.isfinite(a), a, np.array(None)).tolist()
+                for name, a in facts.items()
             }
             for key, facts in found.items()
         }
@@ -57,5 +58,6 @@ def stats(
     for key, facts in found.items():
         click.echo(key)
         for name, values in facts.items():
-            shown = " ".join(f"{value:>11.5g}" for value in values.flat[:8])
+            form = ">11.0f" if name == "count" else ">11.5g"
+            shown = " ".join(f"{value:{form}}" for value in values.flat[:8])
             click.echo(f"  {name:<6}{shown}{' ...' * (values.size > 8)}")

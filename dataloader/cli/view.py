@@ -7,8 +7,9 @@ import click
 import numpy as np
 
 from containers import arguments
-from containers.files import replacing
+from containers.formats.sheet_mark import is_sheet
 from containers.index_map import Spans
+from containers.keys import PRESENT
 from dataloader import Dataset
 from dataloader.cli import common
 
@@ -22,20 +23,21 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--sequence", type=int, help="The sequence to show.  [default: 0]")
 @click.option("--batch-size", type=click.IntRange(1, 64), help="Show a shuffled batch instead.")
-@click.option("--window-size", type=_COUNT, default=8, help="Frames in each window of the batch.")
+@click.option("--window-size", type=_COUNT, help="Frames in a window of the batch.  [default: 8]")
 @click.option("--seed", type=int, default=0, help="For the batch's shuffle.")
 @click.option("--columns", type=click.IntRange(1, 64), default=8, help="Pictures in a row.")
-@click.option("--keys", multiple=True, help="Show only this key chain or glob. Repeatable.")
+@common.key_choice
 @common.store_options
 def view(
     path: str,
     output: Path,
     sequence: int | None,
     batch_size: int | None,
-    window_size: int,
+    window_size: int | None,
     seed: int,
     columns: int,
     keys: tuple[str, ...],
+    exclude: tuple[str, ...],
     store_options: dict[str, Any],
 ) -> None:
     """Draw a contact sheet of one sequence, or of one batch, of the data set at PATH."""
@@ -47,6 +49,10 @@ def view(
         )
     if sequence is not None and batch_size is not None:
         raise click.UsageError("give --sequence or --batch-size, not both")
+    if window_size and batch_size is None:
+        raise click.UsageError("--window-size needs --batch-size")
+    if output.is_file() and output.stat().st_size and not is_sheet(output):
+        raise click.ClickException(f"{output} exists and is no sheet; give -o another name")
     store = common.opened(path, store_options)
     sequences = Spans(store.lengths)
     if batch_size is None:
@@ -56,7 +62,7 @@ def view(
         numbers = Dataset.from_container(
             {"frame": np.arange(sequences.total)}, lengths=store.lengths
         )
-        windows = list(numbers.window(window_size).shuffle(seed).batch(batch_size)[0].frame)
+        windows = list(numbers.window(window_size or 8).shuffle(seed).batch(batch_size)[0].frame)
     clips = []
     for frames in windows:
         if not len(frames):
@@ -64,7 +70,6 @@ def view(
         owners, places = sequences.locate(frames)
         title = f"sequence {owners[0]}, frames {places[0]} to {places[-1]}"
         clips.append(sheet.Clip(title, frames, int(frames[0] - places[0])))
-    picture = sheet.draw(store, clips, store.match(keys or "*", "--keys"), columns)
-    with replacing(output) as temporary:
-        picture.save(temporary, "PNG")
+    chosen = [key for key in store.choose(keys or None, exclude) if not key.startswith(PRESENT)]
+    sheet.save(picture := sheet.draw(store, clips, chosen, columns), output)
     click.echo(f"Wrote {output} ({picture.width} x {picture.height})")

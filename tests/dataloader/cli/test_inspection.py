@@ -5,9 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
-from containers import open_store
+from containers import Container, open_store
 from containers.tools import sheet
 from dataloader import SeqDataLoader
 from tests.support import anchors, command, edit, snapshot, write_dataset, write_frames
@@ -119,12 +119,63 @@ def test_view_copes_with_odd_leaves(tmp_path, frames):
         (["--sequence", 5], "only 0 to 4"),
         (["-o", "x.jpg"], "end in .png"),
         (["--keys", "x"], "no key"),
+        (["--window-size", 2], "needs --batch-size"),
     ],
 )
 def test_view_names_mistakes(data, tmp_path, monkeypatch, words, message):
     monkeypatch.chdir(tmp_path)
     result = command("view", data, *words)
     assert result.exit_code and message in result.output and not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def texts(monkeypatch):
+    drawn, text = [], ImageDraw.ImageDraw.text
+    record = lambda pen, at, words, *more: drawn.append(words) or text(pen, at, words, *more)  # noqa: E731
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", record)
+    return drawn
+
+
+def test_view_loses_no_spike_channel_or_letter(tmp_path, texts):
+    action, flow = np.zeros(9000), np.zeros((9000, 8, 8, 2), np.int8)
+    action[[901, 1501]], flow[..., 1] = (np.nan, 500), 7
+    Container({"größe": action, "flow": flow, "t": 1.7e9 + np.arange(9000)}).to_hdf5(
+        tmp_path / "a.h5"
+    )
+    command("view", tmp_path / "a.h5", "-o", tmp_path / "all.png")
+    assert r"gr\xf6\xdfe   float64[]   1 not finite   from 0 to 500" in texts
+    assert "flow   int8[8, 8, 2]   channel 1   green is 7; black is 0 or not finite" in texts
+    assert "t   float64[]   from 1.7e+09 to 1.700009e+09" in texts
+    command("view", tmp_path / "a.h5", "-o", tmp_path / "one.png", "--exclude", "[ft]*")
+    is_curve = (np.array(Image.open(tmp_path / "one.png")) == (0x1F, 0x77, 0xB4)).all(-1)
+    assert np.ptp(is_curve.nonzero()[0]) > 70
+
+
+def test_view_tells_absent_from_zero(tmp_path, texts):
+    Container(action=[1, 2]).to_hdf5(tmp_path / "0.h5")
+    Container(action=[1], force=[5], mask=np.ones((1, 9, 9))).to_hdf5(tmp_path / "1.h5")
+    for sequence in range(2):
+        words = "--keys", "force", "--keys", "mask", "--sequence", sequence
+        command("view", tmp_path, "-o", tmp_path / "s.png", *words)
+    assert {"force   int64[]   absent in 2", "frame 1 (absent)"} <= set(texts)
+    assert "force   int64[]   all 5" in texts and texts.count("frame 0 (absent)") == 1
+
+
+def test_sheets_are_no_data_and_replace_only_sheets(tmp_path):
+    Container(action=np.arange(9)).to_hdf5(tmp_path / "a.h5")
+    for name in ["1", "2", "3", "1"]:
+        assert not command("view", tmp_path, "-o", tmp_path / f"batch{name}.png").exit_code
+    assert list(open_store(tmp_path).schema) == ["action"]
+    Image.new("RGB", (4, 4)).save(photo := tmp_path / "photo.png")
+    assert "is no sheet" in command("view", tmp_path / "a.h5", "-o", photo).stderr
+    assert Image.open(photo).size == (4, 4)
+
+
+def test_advice_names_flags_and_not_arguments(own_data):
+    assert "pictures need --images" in command("stats", own_data, "--keys", "*rgb").stderr
+    assert "such as 0-9" in command("stats", own_data, "--sequences", "").stderr
+    (own_data / "containers/000004_000003.json").unlink()
+    assert "--option allow_gaps=true" in command("stats", own_data).stderr
 
 
 def test_info_tells_of_keys_that_cannot_be_read(tmp_path):
