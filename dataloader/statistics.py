@@ -90,6 +90,8 @@ def compute_statistics(
         raise ValueError("no source of the mixture keeps any of these keys")
     if spoilt := [key for key, total in totals.items() if (total.count < total.rows).any()]:
         warnings.warn(f"NaN or infinite values of {', '.join(spoilt)} were left out", stacklevel=2)
+    if absent := [key for key, total in totals.items() if not total.rows]:
+        warnings.warn(f"no chosen frame has {', '.join(absent)}, so it gets NaN", stacklevel=2)
     return {key: total.result(levels, shapes[key]) for key, total in totals.items()}
 
 
@@ -122,8 +124,9 @@ def _tallies(
 def _shapes(store: FormatStore, images: bool, named: list[str]) -> dict[str, tuple[int, ...]]:
     """The keys to measure, and the shape of their figures. Pictures have them by channel."""
     pictures, shapes = kinds.pictures(store.schema), {}
+    planar = kinds.channels_first(store.schema)
     for key, field in store.schema.items():
-        is_picture = key in pictures or kinds.is_channels_first(key, field)
+        is_picture = key in pictures or key in planar
         is_wanted = images or key in named or not is_picture
         if (
             is_wanted

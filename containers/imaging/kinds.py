@@ -79,11 +79,26 @@ def names_intrinsics(key: str) -> bool:
     return bool(re.search(_INTRINSICS_WORDS, key, re.IGNORECASE))
 
 
+def _channels_last(field: Field) -> Field:
+    return Field(field.shape[1:] + field.shape[:1], field.dtype)
+
+
 def is_channels_first(key: str, field: Field) -> bool:
-    moved = Field(field.shape[1:] + field.shape[:1], field.dtype)
+    """Of colour."""
+    moved = _channels_last(field)
     is_colour_so = len(field.shape) == 3 and has_sides(moved, _SMALLEST_SIDE)
     is_other = has_sides(field) or re.search(_NO_PICTURE_WORDS, key, re.IGNORECASE)
     return is_colour_so and is_colour(key, moved) and not is_other
+
+
+def channels_first(schema: Mapping[str, Field]) -> list[str]:
+    """Colour, depth and masks that are stored so."""
+    moved = {key: _channels_last(field) for key, field in schema.items() if len(field.shape) == 3}
+    return [
+        key
+        for key in pictures(moved)
+        if is_channels_first(key, schema[key]) or not is_colour(key, moved[key])
+    ]
 
 
 def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None) -> list[str]:

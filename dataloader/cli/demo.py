@@ -1,6 +1,7 @@
 """`framefeed demo`."""
 
 import os
+import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,7 +27,12 @@ def demo(keep: Path | None, seconds: float) -> None:
         raise click.ClickException(f"{keep} is not empty; give --keep a new folder")
     with ExitStack() as stack:
         root = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="framefeed-")))
-        record(root)
+        try:
+            record(root)
+        except BaseException:  # a part would open as if it were all
+            for entry in root.glob("*"):
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            raise
         if not keep:  # so that the index goes with its data
             os.environ["FRAMEFEED_CACHE"] = str(root / "index")
         loader = stack.enter_context(SeqDataLoader(root, batch_size=16, window_size=8))

@@ -19,6 +19,7 @@ from dataloader.runtime.schedule import BatchSchedule
 WORTHWHILE = 1.1  # a smaller gain is lost in the noise
 
 _MIB = 1 << 20
+_PACK = "convert it with `framefeed pack --codec fast`, with the same keys and options"
 _COST = "(less varied batches)"
 
 
@@ -54,7 +55,7 @@ class Advisor:
     def changes(self) -> list[Change]:
         found = [self._more_workers()]
         if self._is_decoding and not self._holds_all:
-            pack = Change("pack", "convert it with `framefeed pack --codec fast`", {})
+            pack = Change("pack", _PACK, {})
             found += [*self._more_cache(), *self._pool(), pack]
         return found
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from containers import Writer
+from containers import Container, Writer
 from containers.formats.memory import MemoryStore
 from dataloader import Mixture, compute_statistics, statistics
 from tests.support import CodedStore, command
@@ -101,3 +101,18 @@ def test_a_damaged_file_is_named_with_the_frame_to_skip(tmp_path):
         compute_statistics(tmp_path, num_workers=0)
     found = json.loads(command("stats", tmp_path, "--skip", "1:2", "--json").stdout)
     assert set(found["cloud"]["count"]) == {5}
+
+
+def test_depth_stored_channels_first_is_not_measured_unasked():
+    store = MemoryStore(
+        {"depth": np.ones((2, 1, 9, 9), np.uint16), "hands": np.ones((2, 2, 21, 3))}
+    )
+    assert list(compute_statistics(store)) == ["hands"]
+
+
+def test_a_key_that_no_chosen_frame_has_is_named(tmp_path):
+    Container(action=[1, 2]).to_hdf5(tmp_path / "0.h5")
+    Container(action=[1], force=[5]).to_hdf5(tmp_path / "1.h5")
+    with pytest.warns(UserWarning) as caught:
+        compute_statistics(tmp_path, "force", sequences=[0])
+    assert any("no chosen frame has force" in str(each.message) for each in caught)

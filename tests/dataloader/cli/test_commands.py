@@ -4,7 +4,7 @@ import pytest
 
 from containers import open_store
 from dataloader import SeqDataLoader
-from dataloader.cli import main
+from dataloader.cli import main, scene
 from tests.containers.formats.videos import write_video
 from tests.support import command, snapshot, write_dataset
 
@@ -88,3 +88,15 @@ def test_bench_tries_each_change_that_applies_and_advises_the_best(tmp_path):
     best = max(figures["trials"], key=lambda trial: trial["gain"])
     assert figures["advice"].startswith(best["change"] if best["gain"] >= 1.1 else "none")
     assert "Bottleneck: " in command("bench", root, *words, "--no-trials").stdout
+
+
+def test_an_interrupted_demo_leaves_no_part_of_its_data(tmp_path, monkeypatch):
+    frames, render = iter(range(70)), scene._render
+
+    def render_a_few(*args):
+        if next(frames, None) is None:
+            raise KeyboardInterrupt
+        return render(*args)
+
+    monkeypatch.setattr(scene, "_render", render_a_few)
+    assert command("demo", "--keep", tmp_path).exit_code and not list(tmp_path.iterdir())
