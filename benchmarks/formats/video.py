@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,12 @@ from benchmarks.workloads import DISTINCT_SEQUENCES, FPS
 
 
 def encode(path: str, pictures: np.ndarray, codec: str, options: dict[str, str]) -> None:
+    """In a thread of its own: as root, SVT-AV1 gives its caller real-time priority for good."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(_encode, path, pictures, codec, options).result()
+
+
+def _encode(path: str, pictures: np.ndarray, codec: str, options: dict[str, str]) -> None:
     with av.open(path, "w") as container:
         height, width = pictures.shape[1:3]
         stream: Any = container.add_stream(codec, FPS, options, height=height, width=width)

@@ -653,3 +653,9 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(ImportError, match=r"needs av: pip install 'framefeed\[video\]'"):
         open_store(path)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getscheduler"), reason="needs Linux")
+def test_writing_a_specimen_leaves_the_priority_of_later_tests_alone(tmp_path):
+    write_video(tmp_path / "a.mp4", 2, **AV1)
+    assert os.sched_getscheduler(0) != os.SCHED_FIFO

@@ -1,6 +1,7 @@
 """Videos and LeRobot data sets in which each picture shows its number, in black and white."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -28,7 +29,16 @@ def numbers(pictures):
     return (bits.reshape(*bits.shape[:-2], 16) @ (1 << np.arange(16))).tolist()
 
 
-def write_video(
+def write_video(*args, **options):
+    """In a thread of its own: as root, SVT-AV1 gives its caller real-time priority for good.
+
+    Later tests' processes would inherit that, and torch's spinning threads then lock all cores.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_write_video, *args, **options).result()
+
+
+def _write_video(
     path,
     frames=40,
     codec="libx264",
