@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from containers import arguments, keys, leaves, serialize
-from containers.errors import add_context
 from containers.import_hook import when_imported
 
 
@@ -29,6 +28,7 @@ class Container(MutableMapping[str, Any]):
     """
 
     __slots__ = ("__weakref__", "_items")
+    __array_ufunc__ = None  # so that comparing it with an array gives False
     _items: dict[str, Any]
 
     def __init__(self, mapping: Any = (), /, **named: Any) -> None:
@@ -108,7 +108,8 @@ class Container(MutableMapping[str, Any]):
             return
         pairs = align([self, value], "assign")
         targets = {chain: leaves.with_room(own, new, chain) for chain, (own, new) in pairs.items()}
-        # As in a swap of two keys, a new value may be a view of a leaf that is written before it.
+        # The index, as in c[c.done], or a new value may be a leaf that is about to be written.
+        index = leaves.apart(index, targets.values())
         sources = {c: leaves.apart(new, targets.values()) for c, (_, new) in pairs.items()}
         for chain, target in targets.items():
             self[chain] = target
@@ -222,7 +223,7 @@ class Container(MutableMapping[str, Any]):
             try:
                 return leaves.derived(fn(leaf), leaf)
             except Exception as error:
-                add_context(error, f"key {chain!r}")
+                error.add_note(f"[key {chain!r}]")
                 raise
 
         return self._map_named(call)

@@ -4,7 +4,7 @@ import importlib
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -142,12 +142,12 @@ def _index_for(leaf: Any, index: Any) -> Any:
     return tuple(map(as_numpy, index)) if isinstance(index, tuple) else as_numpy(index)
 
 
-def apart(leaf: Any, others: Iterable[Any]) -> Any:
-    """The leaf, or a copy if it may share memory with another."""
-    if is_tensor(leaf):
-        start = leaf.untyped_storage().data_ptr()
-        starts = (other.untyped_storage().data_ptr() for other in others if is_tensor(other))
-        return leaf.clone() if start in starts else leaf
+def apart(leaf: Any, others: Collection[Any]) -> Any:
+    """A leaf or an index, or a copy if it may share memory with one of the others."""
+    if is_tensor(leaf):  # under vmap or compile, its memory cannot be looked at
+        return leaf.clone()
+    if isinstance(leaf, tuple):
+        return tuple(apart(part, others) for part in leaf)
     arrays = (other for other in others if isinstance(other, np.ndarray))
     is_shared = isinstance(leaf, np.ndarray) and any(np.may_share_memory(leaf, a) for a in arrays)
     return leaf.copy() if is_shared else leaf

@@ -57,14 +57,15 @@ def _search(root: Path) -> tuple[str, Path]:
     nested: list[Path] = []
     by_kind, others = defaultdict[str, list[Path]](list), Counter[str]()
     frame_suffixes = (*image.SUFFIXES, ".npy", *plugins.codecs())
-    has_plugins = bool(plugins.formats())
+    is_only_way = False  # elsewhere, a package's guess would bar the data that lies around it
     for folder, folders, names in paths.walk(root):
         here = root / folder
         is_known = folder and (_marked(here) or (here / manifest.NAME).exists())
-        if is_known or (folder and has_plugins and plugins.detect(here)):
+        if is_known or (is_only_way and not by_kind and plugins.detect(here)):
             nested.append(here)
             folders.clear()
             continue
+        is_only_way = (is_only_way or not folder) and len(folders) == 1
         if not folder and holds_frames(root) and _are_mostly_json(names, folders):
             return "containers", root
         for name in names:

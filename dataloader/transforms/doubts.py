@@ -46,7 +46,7 @@ def warn_if_lost_as_floats(facts: Facts, converted: tuple[str, ...], needs_colou
         if key not in pictures or (needs_colours and had_colours > has_colours):
             warnings.warn(
                 f"as floats, {key!r} does not count as colour, so transforms after ToFloat may "
-                "leave it out. Name it in their keys=, or give it another name with rename=",
+                "leave it out or miss its camera. Name it in their keys=, or use rename=",
                 stacklevel=2,
             )
 

@@ -227,6 +227,7 @@ def test_what_would_change_values_is_refused(tmp_path):
 def test_numpy_never_takes_it_for_the_names_of_its_keys(c, misuse):
     with pytest.raises(TypeError, match="no array.*flatten"):
         misuse(c)
+    assert c != np.zeros(3)
 
 
 @pytest.mark.parametrize("device", [None, "cpu"])
@@ -249,6 +250,21 @@ def test_an_empty_list_rounds_no_integers_that_join_it():
 
 
 def test_a_failing_map_names_its_key(c):
-    with pytest.raises(TypeError) as caught:
+    with pytest.raises(TypeError, match="key 'task'"):
         c.map(lambda leaf: leaf / 255)
-    assert "key 'task'" in caught.exconly() + "".join(getattr(caught.value, "__notes__", ()))
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_a_leaf_may_choose_the_rows_in_which_it_is_replaced(device):
+    steps = Container(done=[True, False, True], reward=[1, 1, 1]).to(device)
+    steps[steps.done] = {"done": False, "reward": 0}
+    assert steps == {"done": [False] * 3, "reward": [0, 1, 0]}
+
+
+def test_rows_can_be_assigned_under_vmap():
+    def first_from_last(x):
+        rows = Container(x=x.clone())
+        rows[0] = rows[-1]
+        return rows.x
+
+    assert torch.vmap(first_from_last)(torch.tensor([[1, 2], [3, 4]])).tolist() == [[2, 2], [4, 4]]

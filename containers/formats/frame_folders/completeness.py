@@ -1,6 +1,6 @@
 """Frames and sequences that folders of images should have, and do not."""
 
-import os
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from containers import keys
 from containers.formats import paths
 
 Files = dict[str, dict[Decimal, str]]  # of one sequence: key -> frame number -> name
@@ -37,28 +38,26 @@ def empty_folders(root: Path, places: Mapping[str, paths.Place]) -> list[str]:
     """Those without frames that lie beside sequences' folders, and seem to be meant as such."""
     families, taken = defaultdict[str, set[str]](set), set[str]()
     folders = {(name.rpartition("/")[0], place.sequence) for name, place in places.items()}
+    sequences = {sequence for _, sequence in folders}  # one may have only other keys
     for folder, sequence in folders:
-        steps = folder.split("/")
-        for at, step in enumerate(steps):
-            taken.add(step)
-            if step and step == sequence.rpartition("/")[2]:
-                families["/".join(steps[:at])].add(step)
+        for path in keys.prefixes(folder):
+            taken.add(path)
+            parent, _, name = path.rpartition("/")
+            if name and name == sequence.rpartition("/")[2]:
+                families[parent].add(name)
     found = []
     for parent, members in families.items():
         forms = set(map(_form, members))
-        _, beside, _ = next(paths.walk(root / parent))
-        for name in (name for name in beside if name not in taken):
-            folder = os.path.join(parent, name)
-            if (_form(name) in forms or forms == members) and _is_bare(root / folder):
-                found.append(folder)
+        for name in next(paths.walk(root / parent))[1]:
+            if (folder := posixpath.join(parent, name)) in taken or name in sequences:
+                continue
+            files = (file for _, _, files in paths.walk(root / folder) for file in files)
+            if _form(name) in forms:  # an aborted recording may leave a file that describes it
+                found += [folder] * all(_form(file) == file for file in files)
+            elif forms == members:  # mere words tell nothing
+                found += [folder] * (not any(files))
     return sorted(found, key=paths.natural)
 
 
 def _form(name: str) -> str:
     return re.sub(r"[0-9]+", "#", name)
-
-
-def _is_bare(folder: Path) -> bool:
-    """An aborted recording may leave a file or two that describe it."""
-    names = (name for _, _, files in paths.walk(folder) for name in files)
-    return not any(re.search("[0-9]", name) for name in names)

@@ -90,7 +90,7 @@ def _frame_columns(texts: list[str], columns: list[tuple[str, ...]]) -> list[int
     if named := [n for n in places if _BEFORE_A_FRAME.search(texts[n // 2])]:
         at = named[0]
     elif unique:
-        at = min(unique, key=lambda n: (not _counts(columns[n]), len(columns[n][0])))
+        at = min(unique, key=lambda n: len(columns[n][0]))
         for clock in (n for n in unique if _UNIX_TIME.fullmatch(columns[n][0])):
             at = clock if _wraps(columns[at], columns[clock]) else at
     elif varied and are_bare and len({len(columns[n][0]) for n in places}) == 1:
@@ -98,14 +98,6 @@ def _frame_columns(texts: list[str], columns: list[tuple[str, ...]]) -> list[int
     else:
         at = max(places, key=lambda n: (variety[n], len(columns[n][0]), n))
     return [at, *(n for n in unique if n != at and at in unique)]
-
-
-def _counts(column: tuple[str, ...]) -> bool:
-    """Whether it mostly goes up by one, and not as seconds do."""
-    if _CLOCK.fullmatch(column[0]) or not all(map(str.isdigit, column)):
-        return False
-    numbers = set(map(int, column))
-    return 2 * sum(number + 1 in numbers for number in numbers) >= len(numbers)
 
 
 def _wraps(counter: tuple[str, ...], clock: tuple[str, ...]) -> bool:

@@ -248,14 +248,23 @@ def test_a_sequences_folder_without_frames_is_reported(tmp_path, template, folde
     assert len(store.lacks()) == is_lacking
 
 
-@pytest.mark.parametrize(("start", "length"), [(0, 12), (1714607998500, 2)])
-def test_a_counter_pairs_cameras_whose_clocks_differ(tmp_path, start, length):
+def test_a_counter_pairs_even_two_frames_of_cameras_whose_clocks_differ(tmp_path):
     for camera, key in enumerate(["left", "right"]):
-        for frame in range(length):
-            name = f"{frame:06d}_{start + 33 * frame + camera}.png"
+        for frame in range(2):
+            name = f"{frame:06d}_{1714607998500 + 33 * frame + camera}.png"
             save(tmp_path / key / name, pixels(0, frame, camera))
-    expected = {"left": stacked([length]), "right": stacked([length], 1)}
-    assert_holds(opened(tmp_path), [length], expected)
+    assert_holds(opened(tmp_path), [2], {"left": stacked([2]), "right": stacked([2], 1)})
+
+
+def test_side_folders_are_no_sequences_but_another_tasks_episode_hides_none(tmp_path):
+    write(tmp_path / "words", "{word}/{f}.png")
+    (tmp_path / "words/splits").mkdir()
+    (tmp_path / "words/splits/train.txt").touch()
+    opened(tmp_path / "words")
+    write(tmp_path / "tasks", "open/episode{s}/{f}.png")
+    write(tmp_path / "tasks", "push/episode{s}/{f}.png", lengths=[4, 5])
+    (tmp_path / "tasks/push/episode11").mkdir()
+    opened(tmp_path / "tasks", "push/episode11: no frames")
 
 
 def test_one_missing_file_shifts_nothing(tmp_path):

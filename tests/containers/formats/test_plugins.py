@@ -1,3 +1,4 @@
+import shutil
 import sys
 import textwrap
 
@@ -106,3 +107,5 @@ def test_a_registered_formats_folder_is_found_from_above(install):
     (folder / "all").write_text("1 2")
     np.save(folder / "preview_0.npy", np.zeros(3))
     assert list(opened(root).schema) == ["count"]
+    shutil.copytree(folder, root / "second.counts")
+    assert list(opened(root, layout="{sequence}/preview_{frame}").schema) == ["image"]
