@@ -10,11 +10,10 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from containers import keys
+from dataloader.training.compiling import Compiled
 from dataloader.training.parallel import Parallel
 
 MAIN = "main"
-
-_COLLECTIONS = nn.ModuleDict, nn.ModuleList
 
 
 def named(name: str, given: Any, kind: type) -> dict[str, Any]:
@@ -33,26 +32,13 @@ def _layers(model: nn.Module) -> Iterator[nn.Module]:
         yield from _layers(inner)
 
 
-def _compiled(model: nn.Module) -> Any:
-    """A collection has no forward. Its members are compiled in place: a copy would go stale."""
-    if type(model) not in _COLLECTIONS:
-        return torch.compile(model)
-    for part in model.children():
-        if type(part) in _COLLECTIONS:
-            _compiled(part)
-        else:
-            part.compile()
-    return model
-
-
 class Models:
     def __init__(self, given: Any, unwrap: Callable[..., Any] | None, compile: bool) -> None:
         models, self._is_bare = named("model", given, nn.Module), isinstance(given, nn.Module)
         unwrap = unwrap or (lambda model: list(_layers(model))[-1])
         self.plain: dict[str, nn.Module] = {name: unwrap(each) for name, each in models.items()}
-        self.for_training = self._as_given(
-            {name: _compiled(each) for name, each in models.items()} if compile else models
-        )
+        self.compiled = Compiled(models if compile else {})
+        self.for_training = self._as_given(models | self.compiled.models)
         self.for_others = self._as_given(self.plain)
         layers = (layer for each in models.values() for layer in _layers(each))
         self.parallel = [Parallel(x) for x in layers if isinstance(x, DistributedDataParallel)]

@@ -237,6 +237,7 @@ def test_the_members_of_a_module_dict_are_compiled(monkeypatch):
     trainer = Trainer(model, optimizer, step, data, compile=True)
     trainer.fit((1, "epoch"))
     assert graphs and trainer.model is model
+    torch.fx.symbolic_trace(nn.Sequential(model["a"][0]))  # which refuses a compiled module
 
 
 @pytest.mark.parametrize(("kind", "arriving"), [(UserDict, UserDict), (MappingProxyType, dict)])
