@@ -148,9 +148,8 @@ def apart(leaf: Any, others: Collection[Any]) -> Any:
         return leaf.clone()
     if isinstance(leaf, tuple):
         return tuple(apart(part, others) for part in leaf)
-    arrays = (other for other in others if isinstance(other, np.ndarray))
-    is_shared = isinstance(leaf, np.ndarray) and any(np.may_share_memory(leaf, a) for a in arrays)
-    return leaf.copy() if is_shared else leaf
+    overlaps = (is_tensor(other) or np.may_share_memory(leaf, other) for other in others)
+    return leaf.copy() if isinstance(leaf, np.ndarray) and any(overlaps) else leaf
 
 
 def derived(part: Any, leaf: Any) -> Any:

@@ -61,7 +61,8 @@ def _search(root: Path) -> tuple[str, Path]:
     for folder, folders, names in paths.walk(root):
         here = root / folder
         is_known = folder and (_marked(here) or (here / manifest.NAME).exists())
-        if is_known or (is_only_way and not by_kind and plugins.detect(here)):
+        is_alone = is_only_way and all(is_sheet(f) for files in by_kind.values() for f in files)
+        if is_known or (is_alone and plugins.detect(here)):
             nested.append(here)
             folders.clear()
             continue

@@ -255,9 +255,10 @@ def test_a_failing_map_names_its_key(c):
 
 
 @pytest.mark.parametrize("device", [None, "cpu"])
-def test_a_leaf_may_choose_the_rows_in_which_it_is_replaced(device):
+@pytest.mark.parametrize("as_index", [lambda leaf: leaf, np.asarray])
+def test_a_leaf_may_choose_the_rows_in_which_it_is_replaced(device, as_index):
     steps = Container(done=[True, False, True], reward=[1, 1, 1]).to(device)
-    steps[steps.done] = {"done": False, "reward": 0}
+    steps[as_index(steps.done)] = {"done": False, "reward": 0}
     assert steps == {"done": [False] * 3, "reward": [0, 1, 0]}
 
 

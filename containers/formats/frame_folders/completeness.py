@@ -54,7 +54,7 @@ def empty_folders(root: Path, places: Mapping[str, paths.Place]) -> list[str]:
             files = (file for _, _, files in paths.walk(root / folder) for file in files)
             if _form(name) in forms:  # an aborted recording may leave a file that describes it
                 found += [folder] * all(_form(file) == file for file in files)
-            elif forms == members:  # mere words tell nothing
+            elif forms == members or len(forms) > 1:  # words and hashes tell nothing
                 found += [folder] * (not any(files))
     return sorted(found, key=paths.natural)
 

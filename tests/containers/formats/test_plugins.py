@@ -9,7 +9,7 @@ from PIL import Image
 from containers import open_store
 from containers.formats import plugins
 from tests.containers.formats.readings import RED, assert_holds, assert_workers_agree, opened
-from tests.support import write_frames
+from tests.support import command, write_frames
 
 MODULE = """
     import numpy as np
@@ -106,6 +106,8 @@ def test_a_registered_formats_folder_is_found_from_above(install):
     (folder := (root := install()) / "run.counts").mkdir()
     (folder / "all").write_text("1 2")
     np.save(folder / "preview_0.npy", np.zeros(3))
+    assert not command("view", root, "-o", root / "sheet.png").exit_code
     assert list(opened(root).schema) == ["count"]
+    (root / "sheet.png").unlink()
     shutil.copytree(folder, root / "second.counts")
     assert list(opened(root, layout="{sequence}/preview_{frame}").schema) == ["image"]
