@@ -4,7 +4,6 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -13,17 +12,13 @@ _TOGETHER = 64
 
 def generators(keys: list[int]) -> Iterator["np.random.Generator"]:
     """Made in runs: one that is made between two items finds the processor's caches cold."""
-    from dataloader.graph.item_seed import ItemSeed  # np.random is slow to import
-
     for start in range(0, len(keys), _TOGETHER):
-        seeds: Iterator[Any] = map(ItemSeed, keys[start : start + _TOGETHER])
-        yield from [np.random.Generator(np.random.PCG64(seed)) for seed in seeds]
+        yield from [np.random.default_rng(key) for key in keys[start : start + _TOGETHER]]
 
 
 def seed_globals(key: int) -> None:
     random.seed(key)
-    # The third word keeps this stream apart from `random`, which is the same algorithm. A single
-    # word is quicker, but of 100,000 items two would likely share their draws.
+    # The third word keeps this stream apart from `random`, which is the same algorithm.
     np.random.seed([key & 0xFFFFFFFF, key >> 32, 1])
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(key)

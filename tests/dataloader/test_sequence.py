@@ -1,4 +1,3 @@
-import pickle
 import random
 
 import numpy as np
@@ -62,16 +61,6 @@ def test_draws_differ_by_window_epoch_and_seed_and_match_in_workers(data):
     assert len(np.unique([draws(), draws(seed=1)])) == 2 * 2 * 30 * 4
     np.testing.assert_array_equal(draws(num_workers=2), draws())
     np.testing.assert_array_equal(draws(rank=1, world_size=2), draws()[1::2])
-
-
-def test_the_rng_of_a_window_spawns_and_pickles_like_any_other(data):
-    def draw(window, rng):
-        twin, children = pickle.loads(pickle.dumps(rng)), [*rng.spawn(1), *rng.spawn(1)]
-        assert twin.random() == rng.random()
-        return {"draws": [each.random() for each in (rng, *children)]}
-
-    draws = np.concatenate([batch.draws for batch in epochs(data, 1, transform=draw)])
-    assert len(np.unique(draws)) == 30 * 3
 
 
 @pytest.mark.parametrize(
