@@ -18,14 +18,14 @@ from containers.schema import (
     is_consecutive,
     is_numeric,
 )
-from containers.store import FormatStore
+from containers.store import FormatStore, RowStore
 
 
 def as_format_store(store: Any) -> FormatStore:
     return store if isinstance(store, FormatStore) else UserStore(store)
 
 
-class UserStore(FormatStore):
+class UserStore(RowStore):
     def __init__(self, store: Any) -> None:
         # Not by hasattr alone, which would hide an AttributeError within a property.
         needed = (name for name in ("lengths", "schema", "read") if not hasattr(type(store), name))
@@ -53,9 +53,6 @@ class UserStore(FormatStore):
                 f"the schema of {self} must map key chains to fields with shape and dtype, such as "
                 f"containers.Field((4,), 'float32'): {error}"
             ) from None
-
-    def read_into(self, frames: np.ndarray, out: Arrays) -> None:
-        self.read_rows(frames, out, np.arange(len(frames)))
 
     def read_rows(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
         """In rising order: a store that sorts frames, as for h5py, may forget to undo that."""
