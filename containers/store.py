@@ -8,7 +8,7 @@ import numpy as np
 
 from containers import arguments
 from containers.container import Container
-from containers.keys import PRESENT, Patterns, match
+from containers.keys import PRESENT, Patterns, listed, match
 from containers.remembered import Entry
 from containers.schema import (
     Arrays,
@@ -100,7 +100,7 @@ class FormatStore(Store):
         if not self.partial:
             return match(patterns, self.schema, argument)
         everything, found = list(self.fields()), set()
-        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        for pattern in listed(patterns, argument):
             hits = match([pattern], everything, argument)
             found.update([key for key in hits if key in self.schema] or hits)
         return [key for key in everything if key in found]

@@ -105,7 +105,7 @@ def pictures(schema: Mapping[str, Field], patterns: keys.Patterns | None = None)
     """The keys that are pictures. Of those that `patterns` name, any with sides counts."""
     if patterns is not None:
         found = []
-        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        for pattern in keys.listed(patterns):
             named = {key: schema[key] for key in keys.match([pattern], schema)}
             if not (own := pictures(named) or [key for key in named if has_sides(named[key])]):
                 raise ValueError(f"{pattern!r} names no picture: none is [H, W] or [H, W, 1 to 4]")
