@@ -100,8 +100,9 @@ class SeqDataLoader(Loader):
         skips_damage = arguments.choice("on_error", on_error, "raise", "skip") == "skip"
         resizes, transform = _split_off_resizes(transform, device_transform)
         on_device = _device_budget(device_cache_size, device, cache_size, transform)
-        earlier = [] if transform is None else steps_of(transform)
-        self._device_transform = with_axes(device_transform, Axes(batch=True, time=True), earlier)
+        self._device_transform = with_axes(
+            device_transform, Axes(batch=True, time=True), earlier=steps_of(transform)
+        )
         if device_transform is not None:
             self._passes_info = wants_info(
                 self._device_transform, "device_transform(batch, rng)", 2
@@ -251,7 +252,7 @@ def _device_budget(size: int | str | None, device: Any, cache_size: Any, transfo
 
 def _split_off_resizes(transform: Transforms | None, later: Any) -> tuple[list[Resize], Any]:
     """Those at the start are the same in every epoch, so they can run before the cache."""
-    steps, resizes = [] if transform is None else steps_of(transform), list[Resize]()
+    steps, resizes = steps_of(transform), list[Resize]()
     while steps and isinstance(first := steps[0], Resize):
         resizes, steps = [*resizes, first], steps[1:]
     if not steps:

@@ -82,6 +82,8 @@ class Compose:
 
 
 def steps_of(transform: Any) -> list[Callable[..., Any]]:
+    if transform is None:
+        return []
     if isinstance(transform, list | tuple):
         transform = Compose(transform)
     return list(transform._steps) if isinstance(transform, Compose) else [transform]
