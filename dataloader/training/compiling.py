@@ -17,11 +17,12 @@ class Compiled:
 
     def __init__(self, models: Mapping[str, nn.Module]) -> None:
         self._calls: dict[nn.Module, Any] = {}
-        self.models: dict[str, Any] = {}
+        self.wrappers: dict[str, Any] = {}  # of the models that are no collections
         for name, model in models.items():
             if type(model) in _COLLECTIONS:
                 self._compile_members(model)
-            self.models[name] = model if type(model) in _COLLECTIONS else torch.compile(model)
+            else:
+                self.wrappers[name] = torch.compile(model)
 
     def _compile_members(self, collection: nn.Module) -> None:
         for member in collection.children():

@@ -38,7 +38,7 @@ class Models:
         unwrap = unwrap or (lambda model: list(_layers(model))[-1])
         self.plain: dict[str, nn.Module] = {name: unwrap(each) for name, each in models.items()}
         self.compiled = Compiled(models if compile else {})
-        self.for_training = self._as_given(models | self.compiled.models)
+        self.for_training = self._as_given(models | self.compiled.wrappers)
         self.for_others = self._as_given(self.plain)
         layers = (layer for each in models.values() for layer in _layers(each))
         self.parallel = [Parallel(x) for x in layers if isinstance(x, DistributedDataParallel)]

@@ -113,7 +113,8 @@ class Trainer:
         with self.step(*batches) as step:
             step._ends_epoch = ends_epoch
             try:
-                self._update(self, step)
+                with self._models.compiled.in_use():
+                    self._update(self, step)
             except KeyboardInterrupt:
                 for clock in (self._clock, self._executions) if ends_epoch else ():
                     clock.end_epoch()  # as the loader has

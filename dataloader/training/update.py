@@ -51,10 +51,6 @@ class Update:
         return torch.autocast(self._device.type, self._dtype) if self._dtype else nullcontext()
 
     def __call__(self, trainer: Trainer, step: Step) -> None:
-        with trainer._models.compiled.in_use():
-            self._run(trainer, step)
-
-    def _run(self, trainer: Trainer, step: Step) -> None:
         moved = [batches.on_device(batch, self._device) for batch in step.batches]
         if trainer.world_size > 1:
             parts = [batches.without_repeats(batch) for batch in moved]
