@@ -61,7 +61,7 @@ class Hdf5Store(TrackStore):
 
 
 def _tracks(episodes: list[Episode], findings: Findings) -> dict[str, Track]:
-    places, memory = [(episode.file, episode.group) for episode in episodes], Memory()
+    places, memory = [(each.file, each.group, each.length) for each in episodes], Memory()
     tracks, not_frames = dict[str, Track](), []
     for key in dict.fromkeys(key for episode in episodes for key in episode.leaves):
         found = {n: each.leaves[key] for n, each in enumerate(episodes) if key in each.leaves}

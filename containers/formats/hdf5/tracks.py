@@ -18,13 +18,13 @@ from containers.schema import TEXT, byte_size, copy_rows, is_consecutive
 _SLAB_BYTES = 1 << 16  # below this, one read of many rows is as quick as that of one
 _LONG_READ = 16  # rows
 
+Place = tuple[str, str, int]  # an episode's file, group and length
 Runs = list[tuple[int, np.ndarray]]  # a first frame, and the array for it and the next ones
 
 
 class _Storage(NamedTuple):
     """What a process remembers of a data set, so that it need not open it again."""
 
-    length: int
     step: int  # frames that have to be decompressed together
     rows: plain.Rows | None
 
@@ -40,28 +40,28 @@ class _Moved(Exception):
 class Numbers(Track):
     _joins_chunks = True
 
-    def __init__(self, key: str, places: Sequence[tuple[str, str]], memory: Memory) -> None:
+    def __init__(self, key: str, places: Sequence[Place], memory: Memory) -> None:
         self.key, self._places, self._memory = key, places, memory
 
     def file(self, sequence: int, frame: int) -> str:
-        path, group = self._places[sequence]
+        path, group, _ = self._places[sequence]
         return path if group == "/" else f"{path}:{group}"
 
     def group_length(self, sequence: int) -> float:
-        return self._storage(sequence, 0).step
+        return self._storage(sequence).step
 
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
         stop = int(frames[-1]) + 1
         if self.is_small and len(frames) == stop > _LONG_READ:  # as when a loader loads it, once
-            values = self._use(sequence, partial(self._slice, start=0, stop=stop), stop)
+            values = self._use(sequence, partial(self._slice, start=0, stop=stop))
             copy_rows(values, frames, out, rows)
             return
-        storage = self._storage(sequence, stop)
+        storage = self._storage(sequence)
         try:
             self._read(sequence, storage, frames, out, rows)
         except _Moved:
             self._memory.clear()
-            storage = self._storage(sequence, stop)._replace(rows=None)
+            storage = self._storage(sequence)._replace(rows=None)
             self._read(sequence, storage, frames, out, rows)
 
     def _read(
@@ -87,18 +87,15 @@ class Numbers(Track):
             targets = (out[row : row + 1] for row in rows.tolist())
             self._fill(sequence, storage, list(zip(frames.tolist(), targets, strict=True)))
 
-    def _storage(self, sequence: int, stop: int) -> _Storage:
-        storage = self._memory.note((sequence, self.key), lambda: self._look(sequence))
-        if stop > storage.length:
-            raise self._changed(sequence)
-        return storage
+    def _storage(self, sequence: int) -> _Storage:
+        return self._memory.note((sequence, self.key), lambda: self._look(sequence))
 
     def _look(self, sequence: int) -> _Storage:
         def look(dataset: h5py.Dataset) -> _Storage:
             is_filtered = dataset.chunks and dataset.id.get_create_plist().get_nfilters()
             only_whole = self.is_small or not self._joins_chunks
             rows = plain.locate(dataset, self._memory.room_for_notes, only_whole)
-            return _Storage(len(dataset), dataset.chunks[0] if is_filtered else 1, rows)
+            return _Storage(dataset.chunks[0] if is_filtered else 1, rows)
 
         return self._use(sequence, look)
 
@@ -112,8 +109,8 @@ class Numbers(Track):
     def _name(self, sequence: int) -> str:
         return f"{self._places[sequence][1].rstrip('/')}/{self.key}"
 
-    def _changed(self, sequence: int) -> OSError:
-        return has_changed(self.file(sequence, 0))
+    def _length(self, sequence: int) -> int:
+        return self._places[sequence][2]
 
     # Past the library
 
@@ -147,7 +144,7 @@ class Numbers(Track):
         if step == 1:
             return plain.join(read(first, stop), slice(None), sides)
         if (band := self._memory.kept(name)) is None:
-            band = read(0, min(step, storage.length - number * step))
+            band = read(0, min(step, self._length(sequence) - number * step))
             self._memory.keep(name, band, band.nbytes)
             return plain.join(band, slice(first, stop), sides)
         if band.ndim > 1 + len(sides):
@@ -171,7 +168,7 @@ class Numbers(Track):
         if storage.rows and storage.rows.are_whole:
             self._plainly(sequence, storage.rows, partial(from_file, storage.rows))
         else:
-            self._use(sequence, from_library, storage.length)
+            self._use(sequence, from_library)
 
     def _plainly(self, sequence: int, found: plain.Rows, fn: Callable[[plain.File], Any]) -> Any:
         def use(file: plain.File) -> Any:
@@ -187,17 +184,17 @@ class Numbers(Track):
     def _chunk(self, sequence: int, storage: _Storage, first: int) -> np.ndarray:
         load = partial(self._slice, start=first, stop=first + storage.step)
         name = sequence, self.key, first
-        return self._memory.chunk(name, lambda: self._use(sequence, load, storage.length))
+        return self._memory.chunk(name, lambda: self._use(sequence, load))
 
     def _slice(self, dataset: h5py.Dataset, start: int, stop: int) -> np.ndarray:
         return dataset[start:stop]
 
-    def _use(self, sequence: int, fn: Callable[[h5py.Dataset], Any], length: int = 0) -> Any:
+    def _use(self, sequence: int, fn: Callable[[h5py.Dataset], Any]) -> Any:
         path, name = self._places[sequence][0], self._name(sequence)
 
         def use(file: OpenFile) -> Any:
-            if len(dataset := file[name]) < length or not self._fits(dataset):
-                raise self._changed(sequence)
+            if len(dataset := file[name]) != self._length(sequence) or not self._fits(dataset):
+                raise has_changed(self.file(sequence, 0))
             return fn(dataset)
 
         with as_data_errors(f"{name} in {path}"):
@@ -217,7 +214,7 @@ class Encoded(PictureTrack, Numbers):
         return dataset.dtype.kind not in "iuf" or dataset.dtype == np.uint8
 
     def image_file(self, sequence: int, frame: int) -> bytes:
-        storage = self._storage(sequence, frame + 1)
+        storage = self._storage(sequence)
         if storage.rows and storage.rows.are_whole:
             target = np.empty((1, *storage.rows.field.shape), np.uint8)
             try:
@@ -233,4 +230,4 @@ class Encoded(PictureTrack, Numbers):
             name = sequence, self.key, first
             return self._memory.chunk(name, lambda: dataset[first : first + step])[frame % step]
 
-        return row_bytes(self._use(sequence, read, storage.length)).rstrip(b"\0")
+        return row_bytes(self._use(sequence, read)).rstrip(b"\0")

@@ -65,6 +65,18 @@ def test_a_loader_holds_no_numbers_from_a_stores_old_handle(tmp_path):
     assert batch.action[0, 0, 0] == batch.rgb.max() == 2
 
 
+@pytest.mark.parametrize("key", ["action", "rgb"])
+@pytest.mark.parametrize("length", [4, 9])
+def test_an_episode_of_another_length_is_not_served_at_the_old_one(tmp_path, key, length):
+    hdf5(tmp_path, 1)
+    store = open_store(tmp_path)
+    with h5py.File(tmp_path / "new", "w") as file:
+        file.update({k: np.resize(v, (length, *v.shape[1:])) for k, v in values(2).items()})
+    (tmp_path / "new").replace(tmp_path / "episode_0.h5")
+    with pytest.raises(OSError, match="episode_0.h5 has changed"):
+        exact(SeqDataLoader(store, 2, keys=key, num_workers=0))
+
+
 def test_packed_data_that_was_replaced_by_less_is_not_called_truncated(tmp_path):
     record(root := tmp_path / "data")
     loader = SeqDataLoader(root, 2, sequences=[2], num_workers=0, cache_size=0, on_error="skip")
