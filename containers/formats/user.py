@@ -22,7 +22,9 @@ from containers.store import FormatStore, RowStore
 
 
 def as_format_store(store: Any) -> FormatStore:
-    return store if isinstance(store, FormatStore) else UserStore(store)
+    """The loader goes past the `read` of our own stores, but must not pass a user's."""
+    is_ours = getattr(getattr(store, "read", None), "__func__", None) is FormatStore.read
+    return store if is_ours and isinstance(store, FormatStore) else UserStore(store)
 
 
 class UserStore(RowStore):

@@ -1,9 +1,10 @@
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
 
-from containers import Container, DataError, Field, Store
+from containers import Container, DataError, Field, Store, open_store
 from dataloader import SeqDataLoader
 from tests.support import CodedStore, exact
 
@@ -34,6 +35,23 @@ def first_batch(store, workers=0):
 )
 def test_a_store_may_fill_out_or_ignore_it(give):
     assert first_batch(Counting(give)).n[:, 0].tolist() == [[n, -n] for n in range(7)]
+
+
+@pytest.mark.parametrize("how", ["subclass", "patch"])
+def test_a_read_in_place_of_a_built_in_stores_is_used(data, workers, how):
+    store, plain = open_store(data), first_batch(data)
+    built_in = type(store)
+
+    def read(self, frames, keys=None, out=None):
+        found = built_in.read(self, frames, keys)
+        return found.merge({"action": -found.action}) if "action" in found else found
+
+    if how == "patch":
+        store.read = partial(read, open_store(data))
+    else:
+        store = type("Negated", (built_in,), {"read": read})(data)
+    assert plain.action.any()
+    assert exact([first_batch(store, workers)]) == exact([plain.merge({"action": -plain.action})])
 
 
 def test_a_users_store_gives_the_batches_of_the_same_data_on_disk(data, workers):
