@@ -9,23 +9,13 @@ from typing import Any
 
 from containers import arguments
 from containers.formats import plugins
+from containers.formats.built_in import BUILT_IN
 from containers.formats.detection import detect
 from containers.formats.user import as_format_store
 from containers.formats.views.resized import Resized
 from containers.formats.views.selection import Shortened
 from containers.formats.views.values import Converted, Reordered
 from containers.store import FormatStore, Store
-
-# By name, so that a worker imports only the format that it reads.
-_FORMATS = {
-    "containers": "per_frame.store:PerFrameStore",
-    "packed": "packed.store:PackedStore",
-    "frames": "frame_folders.store:FrameFolderStore",
-    "video": "video:VideoStore",
-    "lerobot": "lerobot.store:LeRobotStore",
-    "hdf5": "hdf5.store:Hdf5Store",
-    "zarr": "zarr.store:ZarrStore",
-}
 
 
 def _with_fps(store: FormatStore, fps: Any) -> FormatStore:
@@ -80,10 +70,10 @@ def open_preferring(
 
 
 def _opener(format: str) -> Callable[..., Any]:
-    if isinstance(format, str) and format in _FORMATS:
-        return pkgutil.resolve_name(f"{__name__}.{_FORMATS[format]}")
+    if isinstance(format, str) and format in BUILT_IN:
+        return pkgutil.resolve_name(f"{__name__}.{BUILT_IN[format]}")
     return plugins.formats()[
-        arguments.choice("format", format, *_FORMATS, *plugins.formats())
+        arguments.choice("format", format, *BUILT_IN, *plugins.formats())
     ].load()
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from containers.codecs import array_file, image
+from containers.formats.built_in import BUILT_IN
 
 
 @cache
@@ -17,7 +18,14 @@ def _entry_points() -> Any:
 
 
 def formats() -> dict[str, Any]:
-    return {entry.name: entry for entry in _entry_points().select(group="framefeed.formats")}
+    found = {entry.name: entry for entry in _entry_points().select(group="framefeed.formats")}
+    for name in sorted(found.keys() & BUILT_IN):
+        warnings.warn(
+            f"the format {name!r} ({found.pop(name).value}) is not used, as a built-in one has "
+            "that name. Register it under another",
+            stacklevel=1,
+        )
+    return found
 
 
 def detect(path: Path) -> str | None:

@@ -45,15 +45,15 @@ def empty_folders(root: Path, places: Mapping[str, paths.Place]) -> list[str]:
             parent, _, name = path.rpartition("/")
             if name and name == sequence.rpartition("/")[2]:
                 families[parent].add(name)
-    found = []
+    suffixes, found = tuple({"." + name.rpartition(".")[2] for name in places}), []
     for parent, members in families.items():
         forms = set(map(_form, members))
         for name in next(paths.walk(root / parent))[1]:
             if (folder := posixpath.join(parent, name)) in taken or name in sequences:
                 continue
             files = (file for _, _, files in paths.walk(root / folder) for file in files)
-            if _form(name) in forms:  # an aborted recording may leave a file that describes it
-                found += [folder] * all(_form(file) == file for file in files)
+            if _form(name) in forms:  # an aborted recording may leave files that describe it
+                found += [folder] * all(_form(f) == f or not f.endswith(suffixes) for f in files)
             elif forms == members or len(forms) > 1:  # words and hashes tell nothing
                 found += [folder] * (not any(files))
     return sorted(found, key=paths.natural)

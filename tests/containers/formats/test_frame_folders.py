@@ -256,6 +256,14 @@ def test_a_counter_pairs_even_two_frames_of_cameras_whose_clocks_differ(tmp_path
     assert_holds(opened(tmp_path), [2], {"left": stacked([2]), "right": stacked([2], 1)})
 
 
+def test_an_episode_with_only_its_calibration_is_reported(tmp_path):
+    write(tmp_path, "episode_{s}/{f}.png")
+    (tmp_path / "episode_3").mkdir()
+    for name in ("cam0.yaml", "cam1.yaml"):
+        (tmp_path / "episode_3" / name).touch()
+    opened(tmp_path, "episode_3: no frames")
+
+
 def test_side_folders_are_no_sequences_but_another_tasks_episode_hides_none(tmp_path):
     write(tmp_path / "words", "{word}/{f}.png")
     (tmp_path / "words/splits").mkdir()

@@ -94,6 +94,13 @@ def test_a_registered_codec_does_not_replace_a_built_in_one(install):
     assert_holds(opened(root), [1], {"image": RED[None]})
 
 
+def test_a_format_with_a_built_in_ones_name_is_not_passed_over_in_silence(install):
+    root = install("[framefeed.formats]\nframes = acme_data:Counts\n")
+    Image.fromarray(RED).save(root / "0.png")
+    with pytest.warns(UserWarning, match=r"'frames' \(acme_data:Counts\) is not used"):
+        assert_holds(open_store(root), [1], {"image": RED[None]})
+
+
 def test_a_broken_package_bars_no_other_data(install):
     root = install("[framefeed.formats]\nbroken = acme_absent:Store\n")
     Image.fromarray(RED).save(root / "0.png")
