@@ -238,8 +238,7 @@ class Container(MutableMapping[str, Any]):
         return self._from_leaves({c: leaf for c, leaf in self.flatten().items() if c not in gone})
 
     def _match(self, patterns: Iterable[keys.Patterns]) -> list[str]:
-        groups = ([group] if isinstance(group, str) else group for group in patterns)
-        return keys.match(itertools.chain.from_iterable(groups), self.flatten())
+        return keys.match(itertools.chain.from_iterable(map(keys.listed, patterns)), self.flatten())
 
     def merge(self, *others: Mapping[str, Any]) -> Container:
         """The leaves of all. Where several have a key chain, the last wins."""

@@ -9,7 +9,7 @@ from containers import SequenceIndexMap, arguments
 from containers.formats.views.selection import choose
 from containers.imaging import kinds
 from containers.index_map import Skips
-from containers.keys import INFO, PRESENT, Patterns
+from containers.keys import INFO, PRESENT, Patterns, listed
 from containers.schema import Arrays, allocate, byte_size
 from containers.store import FormatStore
 from containers.tools.statistics import Tally
@@ -43,7 +43,7 @@ def compute_statistics(
     num_workers: int | None = None,
 ) -> dict[str, Arrays]:
     """For each key: mean, std, min, max, quantiles such as q01, and count. See docs/sampling.md."""
-    patterns = None if keys is None else [keys] if isinstance(keys, str) else list(keys)
+    patterns = None if keys is None else listed(keys)
     if not isinstance(quantiles, Iterable):
         raise TypeError(f"quantiles must be a list of shares, or () for none; got {quantiles!r}")
     levels = [arguments.between("a quantile", each, 0, 1) for each in quantiles]
@@ -84,8 +84,8 @@ def compute_statistics(
             f"{key!r} is left out, as some sources have it as a picture or text", stacklevel=2
         )
     if passed_over and not totals:
-        listed = ", ".join(dict.fromkeys(passed_over))
-        raise ValueError(f"no numbers among {listed}; pictures need images=True")
+        names = ", ".join(dict.fromkeys(passed_over))
+        raise ValueError(f"no numbers among {names}; pictures need images=True")
     if not totals:
         raise ValueError("no source of the mixture keeps any of these keys")
     if spoilt := [key for key, total in totals.items() if (total.count < total.rows).any()]:

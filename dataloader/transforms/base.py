@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from containers import Container, arguments
-from containers.keys import INFO, Patterns
+from containers.keys import INFO, Patterns, listed
 from dataloader.graph.mapping import function_name, wants_info
 from dataloader.transforms.doubts import warn_if_timeless
 from dataloader.transforms.scene import Axes, Draws, Scene
@@ -31,7 +31,7 @@ class PictureTransform(ABC):
     _follows_others = False  # such as a user's function
 
     def __init__(self, keys: Patterns | None) -> None:
-        self._keys = None if keys is None else (keys,) if isinstance(keys, str) else tuple(keys)
+        self._keys = None if keys is None else tuple(listed(keys))
 
     def __call__(self, item: Any, rng: np.random.Generator | None = None) -> Container:
         scene = Scene(item, self._axes, self._keys, user := type(self).__name__)
@@ -48,9 +48,9 @@ class PictureTransform(ABC):
 class RandomTransform(PictureTransform):
     def __init__(self, per: str | Iterable[str], keys: Patterns | None) -> None:
         super().__init__(keys)
-        listed = [per] if isinstance(per, str) else per
+        units = [per] if isinstance(per, str) else per
         self._per = frozenset(
-            arguments.choice("per", p, "window", "frame", "camera") for p in listed
+            arguments.choice("per", p, "window", "frame", "camera") for p in units
         )
         self._needs_colours |= "camera" in self._per  # which tell the cameras apart
 

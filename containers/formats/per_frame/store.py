@@ -178,7 +178,7 @@ class PerFrameStore(FormatStore):
                 self.schema.entries[key] = Field(field.shape, dtype)
 
     def match(self, patterns: keys.Patterns, argument: str) -> list[str]:
-        patterns = [patterns] if isinstance(patterns, str) else patterns
+        patterns = keys.listed(patterns, argument)
         try:
             return super().match(patterns, argument)
         except UnknownKeyError:  # it may lie inside files that could not be read
