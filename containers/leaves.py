@@ -148,7 +148,8 @@ def apart(leaf: Any, others: Collection[Any]) -> Any:
         return leaf.clone()
     if isinstance(leaf, tuple):
         return tuple(apart(part, others) for part in leaf)
-    overlaps = (is_tensor(other) or np.may_share_memory(leaf, other) for other in others)
+    # NumPy would read the whole of a leaf that lies in a file to compare it.
+    overlaps = (not isinstance(x, np.ndarray) or np.may_share_memory(leaf, x) for x in others)
     return leaf.copy() if isinstance(leaf, np.ndarray) and any(overlaps) else leaf
 
 

@@ -2,6 +2,7 @@ import copy
 import pickle
 from collections.abc import Mapping
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -260,6 +261,14 @@ def test_a_leaf_may_choose_the_rows_in_which_it_is_replaced(device, as_index):
     steps = Container(done=[True, False, True], reward=[1, 1, 1]).to(device)
     steps[as_index(steps.done)] = {"done": False, "reward": 0}
     assert steps == {"done": [False] * 3, "reward": [0, 1, 0]}
+
+
+def test_assigning_rows_does_not_read_a_leaf_that_lies_in_a_file(tmp_path, monkeypatch):
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        log = Container(x=file.create_dataset("x", (3,), int))
+        monkeypatch.setattr(h5py.Dataset, "__array__", lambda *_, **__: pytest.fail("read whole"))
+        log[:2] = {"x": np.array([4, 5])}
+        assert file["x"][:].tolist() == [4, 5, 0]
 
 
 def test_rows_can_be_assigned_under_vmap():
