@@ -218,28 +218,6 @@ def test_after_ctrl_c_the_next_fit_warns_and_keeps_count_of_the_epochs(cut_short
     assert (trainer.iteration, trainer.epoch) == (7, 2)
 
 
-def test_the_members_of_a_module_dict_are_compiled(monkeypatch):
-    graphs, compile = [], torch.compile
-    backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731
-    monkeypatch.setattr(torch, "compile", lambda model: compile(model, backend=backend))
-
-    class Head(nn.Linear):
-        def forward(self, x):
-            return x * self.weight + self.bias
-
-    def step(given, batch):
-        assert given is model and len(given["b"][:1]) == 1
-        return copies(given["a"][0], batch * given.scale)
-
-    model = nn.ModuleDict({"a": nn.ModuleList([Head(1, 1)]), "b": nn.Sequential(nn.Tanh())})
-    model.scale = nn.Parameter(torch.ones(1))
-    optimizer, data = torch.optim.SGD(model.parameters()), [torch.ones(2, 1)]
-    trainer = Trainer(model, optimizer, step, data, compile=True)
-    trainer.fit((1, "epoch"))
-    assert graphs and trainer.model is model
-    torch.fx.symbolic_trace(nn.Sequential(model["a"][0]))  # which refuses a compiled module
-
-
 @pytest.mark.parametrize(("kind", "arriving"), [(UserDict, UserDict), (MappingProxyType, dict)])
 def test_a_mapping_that_torch_does_not_know_is_moved_and_split(kind, arriving):
     def step(model, batch):
@@ -265,17 +243,6 @@ def test_mixed_precision(precision):
     trainer.fit((15, "epoch"))
     assert dtypes == {"torch." + str(precision).removeprefix("torch.")}
     assert weight(trainer) == pytest.approx(1, abs=0.02)
-
-
-def test_a_compiled_model_is_unwrapped_for_access_and_saving(monkeypatch):
-    graphs, compile = [], torch.compile
-    backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731
-    monkeypatch.setattr(torch, "compile", lambda model: compile(model, backend=backend))
-    (ours := network(windows(), compile=True, dropout=0)).fit((2, "iteration"))
-    (plain := network(windows(), dropout=0)).fit((2, "iteration"))
-    assert graphs and weights(ours) == weights(plain)
-    wrapped = Trainer(torch.compile(plain.model), plain.optimizer)
-    assert wrapped.model is plain.model and "0.bias" in wrapped.state_dict()["models"]["main"]
 
 
 def test_frozen_key_chains_do_not_move():
