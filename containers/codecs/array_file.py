@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from containers.codecs import restricted_pickle
+from containers.codecs import npy, restricted_pickle
 from containers.schema import TEXT, Arrays, field_of, finish_text
 
 
@@ -35,20 +35,22 @@ def read_hdf5(file: IO[bytes], only: Collection[str] = ()) -> Arrays:
         return flatten(load(root) if not only else {n: load(root[n]) for n in only if n in root})
 
 
-def _read_numpy(file: IO[bytes], only: Collection[str]) -> Arrays:
-    found = np.load(file, allow_pickle=False)
-    is_enough = only and isinstance(found, Mapping) and set(only) <= set(found)
-    return flatten({name: found[name] for name in only} if is_enough else found)
+def _read_hdf5(data: bytes, only: Collection[str]) -> Arrays:
+    return read_hdf5(io.BytesIO(data), only)
 
 
-def _read_pickle(file: IO[bytes], only: Collection[str]) -> Arrays:
-    return flatten(restricted_pickle.load(file))
+def _read_numpy(data: bytes, only: Collection[str]) -> Arrays:
+    return flatten(npy.load(data, only))
+
+
+def _read_pickle(data: bytes, only: Collection[str]) -> Arrays:
+    return flatten(restricted_pickle.load(io.BytesIO(data)))
 
 
 # In the order in which they are tried for a name without an extension.
-_READERS: dict[str, Callable[[IO[bytes], Collection[str]], Arrays]] = {
-    ".hdf5": read_hdf5,
-    ".h5": read_hdf5,
+_READERS: dict[str, Callable[[bytes, Collection[str]], Arrays]] = {
+    ".hdf5": _read_hdf5,
+    ".h5": _read_hdf5,
     ".npz": _read_numpy,
     ".npy": _read_numpy,
     ".pickled": _read_pickle,
@@ -59,5 +61,5 @@ SUFFIXES = tuple(_READERS)
 
 
 def decode(data: bytes, suffix: str, only: Collection[str] = ()) -> Arrays:
-    """If `only` names chains, the others may be left out."""
-    return _READERS[suffix](io.BytesIO(data), only)
+    """If `only` names chains, the others may be left out. Arrays may be read-only."""
+    return _READERS[suffix](data, only)
