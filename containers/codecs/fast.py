@@ -70,11 +70,18 @@ def decode(data: Any, out: np.ndarray) -> None:
     if in_place:
         return
     if steps & _PLANES and depth > 1:
-        import cv2
-
-        cv2.merge(list(rows.reshape(depth, height, padded)[..., :width]), pixels)
+        _interleave(list(rows.reshape(depth, height, padded)), pixels)
     else:
         pixels.reshape(count, length)[...] = rows[:, :length]
+
+
+def _interleave(planes: list[np.ndarray], pixels: np.ndarray) -> None:
+    import cv2
+
+    if planes[0].shape == pixels.shape[:2]:
+        cv2.merge(planes, pixels)
+    else:  # with the padding cut off first, OpenCV goes row by row and takes far longer
+        pixels[...] = cv2.merge(planes)[:, : pixels.shape[1]]
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:
