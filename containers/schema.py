@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike
 TEXT = np.dtype(str)
 Arrays = dict[str, np.ndarray]
 
+_MANY = 256  # rows or cells, from which a shortcut gains more than setting it up costs
+
 
 @dataclass(frozen=True, init=False)
 class Field:
@@ -63,9 +65,19 @@ def allocate(fields: Mapping[str, Field], rows: int) -> Arrays:
 
 def finish_text(value: Any, field: Field) -> Any:
     """Turn a filled array of `allocate` into what users get."""
-    if field.dtype == TEXT and isinstance(value, np.ndarray):
+    if not (field.dtype == TEXT and isinstance(value, np.ndarray)):
+        return value
+    if value.dtype != object or value.size < _MANY:
         return value.astype(str)
-    return value
+    # Converting is slow, and the frames of a window mostly have the same text.
+    cells = value.ravel()
+    starts = np.flatnonzero(np.r_[True, cells[1:] != cells[:-1]])
+    return cells[starts].astype(str).repeat(np.diff(starts, append=len(cells))).reshape(value.shape)
+
+
+def shared(texts: list[str]) -> list[str]:
+    """Equal ones become one object, which takes memory once, and which a worker sends once."""
+    return list(map(dict[str, str]().setdefault, texts, texts))
 
 
 def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -94,12 +106,26 @@ def is_consecutive(rows: np.ndarray) -> bool:
     )
 
 
+def scatter(values: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
+    """`out[rows] = values`. NumPy is slow at this unless a row is one element."""
+    is_alike = values.dtype == out.dtype and values.shape == (len(rows), *out.shape[1:])
+    if is_alike and values.size > len(rows) >= _MANY and _is_dense(values) and _is_dense(out):
+        row = np.dtype((np.void, out[:1].nbytes))
+        out.reshape(-1).view(row).put(rows, values.reshape(-1).view(row))
+    else:
+        out[rows] = values
+
+
+def _is_dense(array: np.ndarray) -> bool:
+    return array.flags.c_contiguous and not array.dtype.hasobject
+
+
 def copy_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
     """`out[targets] = source[rows]` for at least one row, by the quickest way."""
     if is_consecutive(targets):
         gather(source, rows, out[targets[0] : targets[-1] + 1])
     elif source[:1].nbytes < 4096:
-        out[targets] = source[rows]
+        scatter(source.take(rows, axis=0) if _is_dense(source) else source[rows], out, targets)
     else:  # for large rows a loop is cheaper than the copy in between
         for row, target in zip(rows.tolist(), targets.tolist(), strict=True):
             out[target] = source[row]

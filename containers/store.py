@@ -19,6 +19,7 @@ from containers.schema import (
     finish_text,
     is_consecutive,
     is_numeric,
+    scatter,
 )
 
 _BYTES_AT_ONCE = 8 << 20
@@ -78,7 +79,7 @@ class FormatStore(Store):
             return
         self.read_into(frames, found := allocate({k: self.schema[k] for k in out}, len(rows)))
         for key, values in found.items():
-            out[key][rows] = values
+            scatter(values, out[key], rows)
 
     @abstractmethod
     def decodes(self, keys: Collection[str]) -> int:

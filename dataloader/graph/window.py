@@ -8,7 +8,7 @@ import numpy as np
 from containers import Container, Field, keys
 from containers.index_map import Spans
 from containers.keys import INFO, PRESENT
-from containers.schema import Arrays, cast, is_consecutive
+from containers.schema import Arrays, cast, is_consecutive, scatter
 from dataloader.graph.hashing import mix
 from dataloader.graph.node import Located, Node, Request
 from dataloader.graph.reader import Reader
@@ -121,7 +121,7 @@ class Window(Node):
             if len(part):
                 reader.fill(self.child, part, by_frame)
             for mask_key in {self._mask_key(key) for key in group}:
-                out[mask_key][request.rows] = is_pad
+                scatter(is_pad, out[mask_key], request.rows)
         sequence, frame = self._origins(anchors)
         out[f"{INFO}/sequence"][request.rows], out[f"{INFO}/frame"][request.rows] = sequence, frame
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from containers.leaves import is_tensor
-from containers.schema import Arrays, Field, finish_text
+from containers.schema import TEXT, Arrays, Field, finish_text
 from dataloader.graph.node import Node
 from dataloader.graph.reader import Reader
 from dataloader.graph.trees import Layout, map_leaves, write_row
@@ -50,6 +50,7 @@ class Stacking:
     def _adopt(self, layout: Layout) -> None:
         self._layout, self._pickled_fields = layout, pickle.dumps(layout.fields)
         self.slot_size = table_size(layout.fields, self._capacity)
+        self._texts = [(key, field) for key, field in layout.fields.items() if field.dtype == TEXT]
 
     def learn_from(self, item: Any, step: Step) -> None:
         self._adopt(
@@ -74,15 +75,12 @@ class Stacking:
         for own, content in pieces:
             for key, values in content.items():
                 objects[key][own] = values
-        columns, fields = self._table(lease).items(), self._layout.fields
-        return [
-            {key: column[rows] for key, column in columns}
-            | {key: finish_text(column[rows], fields[key]) for key, column in objects.items()}
-            for rows in spans
-        ]
+        columns = (self._table(lease) | objects).items()
+        return [{key: column[rows] for key, column in columns} for rows in spans]
 
     def build(self, leaves: Arrays, send: Send) -> Any:
-        """A batch from one of the results."""
+        """A batch from one of the results. Text grows only now, or a bundle's would be huge."""
+        leaves = leaves | {key: finish_text(leaves[key], field) for key, field in self._texts}
         return map_leaves(lambda path, _: send(leaves[path], path), self._layout.skeleton)
 
 

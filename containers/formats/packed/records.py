@@ -6,7 +6,7 @@ import numpy as np
 
 from containers.codecs import fast, image
 from containers.formats.stored_keys import StoredKey
-from containers.schema import Field, byte_size
+from containers.schema import Field, byte_size, shared
 
 
 def encode(value: np.ndarray, codec: str, jpeg_quality: int) -> bytes:
@@ -47,4 +47,4 @@ def decode_column(record: memoryview, stored: StoredKey, frames: int) -> np.ndar
         cells.append(str(record[start:end], "utf-8", "surrogatepass"))
     if end != len(record) or len(cells) != math.prod(shape):
         raise ValueError(f"it does not hold {frames} of {stored.field}")
-    return np.array(cells, object).reshape(shape)
+    return np.array(shared(cells), object).reshape(shape)

@@ -11,7 +11,7 @@ import numpy as np
 from containers.codecs.json_text import is_coarse
 from containers.formats.per_frame.parsing import Block, Parsed
 from containers.index_map import Spans
-from containers.schema import TEXT, Arrays, Field, cast, gather
+from containers.schema import TEXT, Arrays, Field, cast, gather, shared
 
 # From here on float32 is coarser than 1/128, which ruins time stamps.
 FLOAT64_FROM = 65_536
@@ -62,9 +62,10 @@ class Column:
             return
         utf8, edges = self.arrays["utf8"].data, self.arrays["edges"]
         width = out[:1].size
-        cells = (row * width + cell for row in rows.tolist() for cell in range(width))
-        for at, cell in enumerate(cells):
-            out.flat[at] = str(utf8[edges[cell] : edges[cell + 1]], "utf-8", "surrogatepass")
+        cells = (rows[:, None] * width + np.arange(width)).ravel()
+        spans = zip(edges[cells].tolist(), edges[cells + 1].tolist(), strict=True)
+        texts = [str(utf8[start:end], "utf-8", "surrogatepass") for start, end in spans]
+        out.flat[:] = shared(texts)
 
 
 def build_columns(parsed: Parsed, count: int, dtypes: Mapping[str, np.dtype]) -> dict[str, Column]:
