@@ -87,7 +87,7 @@ class _Folder(PictureTrack):
 
 
 class FrameFolderStore(TrackStore):
-    frames_per_read = 1
+    frames_per_read = 16
     likes_order = False
 
     def __init__(
