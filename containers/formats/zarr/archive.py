@@ -134,11 +134,20 @@ class Archive:
                 if os.fstat(file.fileno()).st_size < direct.blosc_size(file.read(16)):
                     raise DataError(f"{file.name} is truncated")
 
+    def way_for(self, name: str, described: dict[str, Any], template: str) -> direct.Direct | None:
+        """Shards in a zip are left to zarr."""
+        way = self.use(name, lambda array: direct.way_for(array, described, template))
+        return None if way and way.index and self._is_zip else way
+
     def decode(self, name: str, way: direct.Direct, number: int) -> np.ndarray | None:
         """A chunk of that array, unless it is absent."""
         _zarr()  # which registers codecs
         with self._naming(name):
-            data = self._read(f"{name}/{way.template.format(number)}")
+            if way.index:
+                shard, number = divmod(number, way.index.chunks)
+                data = way.index.read(f"{self.path}/{name}/{way.template.format(shard)}", number)
+            else:
+                data = self._read(f"{name}/{way.template.format(number)}")
             return None if data is None else way.decode(data)
 
     def _read(self, file: str) -> bytes | None:

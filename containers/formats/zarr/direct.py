@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 
 from containers.errors import import_extra
+from containers.formats.zarr.shards import Index
 
 _COMPRESSORS = ("blosc", "gzip", "zstd")  # those that format 3 shares with numcodecs
 
 
 @dataclass(frozen=True)
 class Direct:
-    template: str  # of the chunks' names
+    template: str  # of the files' names
     compressor: dict[str, Any] | None
     shape: tuple[int, ...]
     dtype: np.dtype
+    index: Index | None  # if the files are shards
 
     @cached_property
     def _codec(self) -> Any:
@@ -43,18 +45,27 @@ def blosc_size(header: bytes) -> int:
 
 
 def way_for(array: Any, described: dict[str, Any], template: str) -> Direct | None:
-    """For a zarr array, its metadata and the names of its chunks."""
+    """For a zarr array, its metadata and the names of its files."""
     if array.chunks[1:] != array.shape[1:] or array.dtype.kind not in "biuf":
         return None
+    index = None
     if described["zarr_format"] == 2:
         if described.get("filters") or described["order"] != "C":
             return None
         compressor, dtype = described["compressor"], np.dtype(described["dtype"])
     else:
         layout, *others = described["codecs"]
+        if not others and (index := _index_of(array, layout)):
+            layout, *others = layout["configuration"]["codecs"]
         names = [codec["name"] for codec in others]
         if layout["name"] != "bytes" or names[1:] or not set(names) <= {*_COMPRESSORS}:
             return None
         compressor = {"id": names[0]} if names else None
         dtype = array.dtype.newbyteorder(layout.get("configuration", {}).get("endian") or "little")
-    return Direct(template, compressor, array.chunks, dtype)
+    return Direct(template, compressor, array.chunks, dtype, index)
+
+
+def _index_of(array: Any, layout: dict[str, Any]) -> Index | None:
+    if layout["name"] != "sharding_indexed" or array.shards[1:] != array.shape[1:]:
+        return None
+    return Index.of(layout["configuration"], array.shards[0] // array.chunks[0])

@@ -1,19 +1,57 @@
-"""The chunks that truncated shards have lost. zarr would give other values for them."""
+"""A shard is a file of several chunks, with an index of where they lie."""
 
 import math
 import re
+import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from containers.errors import import_extra
+
 _NOT_WRITTEN = np.iinfo(np.uint64).max
+_ENTRY = struct.Struct("<QQ")  # a chunk's start and size
+_USUAL_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+
+
+class Index(NamedTuple):
+    """Of shards whose chunks are whole rows."""
+
+    chunks: int
+    is_at_start: bool
+    checksum: Any  # a codec
+
+    @classmethod
+    def of(cls, settings: dict[str, Any], chunks: int) -> "Index | None":
+        """Unless it is of a rare kind."""
+        codecs = import_extra("numcodecs", "zarr", "this data set")
+        if settings["index_codecs"] != _USUAL_CODECS or not hasattr(codecs, "CRC32C"):
+            return None
+        return cls(chunks, settings.get("index_location") == "start", codecs.CRC32C())
+
+    def read(self, path: str, number: int) -> bytes | None:
+        """That chunk of a shard, unless it is absent. Nothing is kept, so nothing goes stale."""
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            total = file.seek(0, 2)
+
+            def read(start: int, size: int) -> bytes:
+                if not 0 <= start <= total - size:
+                    raise ValueError("a shard is truncated")
+                file.seek(start)
+                return file.read(size)
+
+            size = _ENTRY.size * self.chunks + 4
+            entries = self.checksum.decode(read(0 if self.is_at_start else total - size, size))
+            start, size = _ENTRY.unpack_from(entries, _ENTRY.size * number)
+            return None if start == size == _NOT_WRITTEN else read(start, size)
+        return None
 
 
 def lost_chunks(folder: Path, files: Iterable[str], described: dict[str, Any]) -> set[int]:
-    """By their first coordinate, for the array with this zarr.json."""
+    """What truncated shards lack, by first coordinate. zarr would give other values for them."""
     lost, settings = set[int](), described["codecs"][0].get("configuration", {})
     # An index at the end is lost first, which its checksum shows.
     if settings.get("index_location") != "start":

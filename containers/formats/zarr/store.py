@@ -33,13 +33,13 @@ class _Array:
         self._had = {each: np.isin(np.arange(count), n) for each, n in listing.chunks.items()}
         if len(listing.chunks) == len(listing.metadata) == 1 and name != ENDS:
             [template] = listing.chunks
-            self._way = archive.use(name, lambda a: direct.way_for(a, described, template))
+            self._way = archive.way_for(name, described, template)
         [*_, last] = described.get("codecs") or [described.get("compressor") or {}]
         codec = last.get("id") or last.get("name")
         self._blosc_files = sorted(listing.chunks) if codec == "blosc" else []
         is_sharded = codec == "sharding_indexed"
         self._lost = archive.lost_in_shards(name, listing, described) if is_sharded else set()
-        self.has_sound_shards = is_sharded and not self._lost
+        self.likes_runs = is_sharded and not (self._lost or self._way)  # of rows, in one call
 
     def chunk(self, first: int) -> np.ndarray:
         step, way = self.chunks[0], self._way
@@ -92,7 +92,7 @@ class _Key(Track):
         is_whole = len(frames) == self._starts[sequence + 1] - self._starts[sequence]
         is_loaded = self.is_small and is_whole and len(frames) > 2 * array.chunks[0]  # so only once
         takes_many_calls = array.chunks[0] == 1 or is_loaded
-        if takes_many_calls and array.has_sound_shards and is_consecutive(frames):
+        if takes_many_calls and array.likes_runs and is_consecutive(frames):
             run = slice(int(frames[0]), int(frames[-1]) + 1)
             with suppress(DataError):  # one call for all; after a fault, one for each to name it
                 array.check_files(run.start, run.stop - 1)

@@ -9,6 +9,7 @@ import pytest
 
 from containers import open_store
 from containers.errors import DataError
+from containers.formats.recent import forget_all
 from containers.formats.zarr import archive
 from dataloader import SeqDataLoader
 from tests.containers.formats.readings import (
@@ -117,13 +118,39 @@ def test_a_truncated_shard_is_named_and_harms_no_other(root, index):
 
 
 @pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
-def test_consecutive_frames_in_shards_take_one_call(root, monkeypatch):
+@pytest.mark.parametrize(("height", "calls"), [(4, 1), (8, 0)])
+def test_consecutive_frames_in_shards_take_one_call_or_none(root, monkeypatch, height, calls):
     group, images = zarr.open_group(root, mode="w"), stacked([20]) + 1
     group.create_array("meta/episode_ends", data=np.array([20]))
-    group.create_array("data/img", data=images, chunks=(1, 8, 12, 3), shards=(8, 8, 12, 3))
+    group.create_array("data/img", data=images, chunks=(1, height, 12, 3), shards=(8, 8, 12, 3))
     store, uses, use = opened(root), [], archive.Archive.use
     monkeypatch.setattr(archive.Archive, "use", lambda *a: uses.append(1) or use(*a))
-    assert (store.read([9, 6, 7, 8]).img == images[[9, 6, 7, 8]]).all() and len(uses) == 1
+    assert (store.read([9, 6, 7, 8]).img == images[[9, 6, 7, 8]]).all() and len(uses) == calls
+
+
+@pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
+@pytest.mark.parametrize("index", ["start", "end"])
+@pytest.mark.parametrize("compressors", [None, "auto"])
+def test_a_shard_of_whole_rows_gives_its_values_or_an_error(root, index, compressors):
+    group = zarr.open_group(root, mode="w")
+    group.create_array("meta/episode_ends", data=np.cumsum(LENGTHS))
+    noise = np.random.default_rng(0).integers(1, 1 << 16, (20, 5), np.uint16)
+    noise[10:12] = 7  # which is not stored
+    options = {"chunks": (2, 5), "shards": {"shape": (8, 5), "index_location": index}}
+    group.create_array("data/x", data=noise, compressors=compressors, fill_value=7, **options)
+    assert_holds(opened(zipped(root)), LENGTHS, {"x": noise})
+    assert_holds(store := opened(root), LENGTHS, {"x": noise})
+    whole = (path := root / "data/x/c/0/0").read_bytes()
+    at = 0 if index == "start" else len(whole) - 68
+    swapped = whole[:at] + whole[at + 16 : at + 32] + whole[at : at + 16] + whole[at + 32 :]
+    for damaged in [swapped, *(whole[:size] for size in range(len(whole)))]:
+        path.write_bytes(damaged)
+        forget_all()
+        with pytest.raises(DataError, match="data/x.*(truncated|checksum).* in chunk"):
+            store.read(range(8))
+    path.unlink()
+    with pytest.raises(DataError, match="c/0/0 is missing"):
+        store.read([7])
 
 
 def test_jpeg_xl_as_umi_writes_it_stays_red(root):
