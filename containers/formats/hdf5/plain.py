@@ -13,6 +13,7 @@ import h5py
 import imagecodecs
 import numpy as np
 
+from containers.formats.hdf5 import heap
 from containers.schema import Field, byte_size
 
 # Listing smaller chunks takes longer than reading them, and listing more would hold up a batch.
@@ -42,6 +43,7 @@ class Rows(NamedTuple):
     chunk: tuple[int, ...]
     filters: list[int]
     places: np.ndarray  # [bands, *the grid of a row, 3]: start, size, whether it is compressed
+    refer_to_heap: bool = False
 
     @property
     def are_whole(self) -> bool:
@@ -58,6 +60,12 @@ class Rows(NamedTuple):
         while rest:
             file.fill(rest[: (step - row) * size], self.places.item(3 * band) + row * size)
             rest, band, row = rest[(step - row) * size :], band + 1, 0
+
+    def bytes_of(self, file: File, row: int) -> bytes | None:
+        """Of a whole row, unless it is for the library to judge."""
+        self.read(file, row, stored := np.empty((1, *self.field.shape), np.uint8))
+        data = stored.tobytes()
+        return heap.read(file.fileno(), data) if self.refer_to_heap else data
 
     def band(self, file: File, number: int, first: int, stop: int) -> np.ndarray:
         """These of its rows, as `[*grid, rows, *a chunk's part of a row]`."""
@@ -99,17 +107,33 @@ def join(band: np.ndarray, rows: slice, sides: tuple[int, ...]) -> np.ndarray:
 
 
 def locate(dataset: h5py.Dataset, room: int, only_whole: bool) -> Rows | None:
-    """Unless its places would take more bytes than `room`."""
-    dtype, shape, file = dataset.dtype, dataset.shape, dataset.file
-    if not (dtype.kind in "iuf" and dtype.isnative and all(shape) and sys.platform != "win32"):
+    """Numbers, unless their places would take more bytes than `room`."""
+    is_plain = dataset.dtype.kind in "iuf" and dataset.dtype.isnative
+    return _locate(dataset, dataset.dtype, room, only_whole) if is_plain else None
+
+
+def locate_bytes(dataset: h5py.Dataset, room: int) -> Rows | None:
+    """The same for rows that each hold a file."""
+    if heap.holds_bytes_of(dataset):
+        rows = _locate(dataset, np.dtype((np.uint8, (heap.REFERENCE.size,))), room, True)
+        return rows and rows._replace(refer_to_heap=True)
+    if dataset.dtype.kind == "S":
+        return _locate(dataset, np.dtype((np.uint8, (dataset.dtype.itemsize,))), room, True)
+    return locate(dataset, room, only_whole=True)
+
+
+def _locate(dataset: h5py.Dataset, cell: np.dtype, room: int, only_whole: bool) -> Rows | None:
+    """`cell` is an element as it lies in the file."""
+    shape, file = dataset.shape, dataset.file
+    if not all(shape) or sys.platform == "win32":
         return None
     # Some versions of HDF5 count a user block into their addresses, and some do not.
     if file.userblock_size or file.driver != "sec2":
         return None
     if file.mode != "r":  # this process has it open to write too, and may not have flushed
         return None
-    if dataset.id.get_type() != h5py.h5t.py_create(dtype):  # such as 12 bits within 16
-        return None
+    if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
+        return None  # such as 12 bits within 16
     settings = dataset.id.get_create_plist()
     filters = [settings.get_filter(n)[0] for n in range(settings.get_nfilters())]
     if filters and not (filters[-1] in _DECODERS and filters[:-1] in ([], [_SHUFFLE])):
@@ -117,23 +141,24 @@ def locate(dataset: h5py.Dataset, room: int, only_whole: bool) -> Rows | None:
     chunk = dataset.chunks or shape
     if only_whole and (filters or chunk[1:] != shape[1:]):
         return None
-    most = min(room // 24, _MOST_CHUNKS)
-    places = _chunks(dataset, len(filters), most) if dataset.chunks else _one_piece(dataset)
+    most, size = min(room // 24, _MOST_CHUNKS), math.prod(chunk) * cell.itemsize
+    places = _chunks(dataset, size, len(filters), most) if dataset.chunks else _whole(dataset, size)
     if places is None:
         return None
     path, stamp = os.path.realpath(file.filename), _stamp(file.id.get_vfd_handle())
-    return Rows(path, stamp, Field(shape[1:], dtype), chunk, filters, places)
+    field = Field(shape[1:] + cell.shape, cell.base)
+    return Rows(path, stamp, field, chunk + cell.shape, filters, places)
 
 
-def _one_piece(dataset: h5py.Dataset) -> np.ndarray | None:
+def _whole(dataset: h5py.Dataset, size: int) -> np.ndarray | None:
     start = dataset.id.get_offset()
-    return None if start is None else np.array([start, dataset.nbytes, 0], ndmin=dataset.ndim + 1)
+    return None if start is None else np.array([start, size, 0], ndmin=dataset.ndim + 1)
 
 
-def _chunks(dataset: h5py.Dataset, filters: int, most: int) -> np.ndarray | None:
+def _chunks(dataset: h5py.Dataset, size: int, filters: int, most: int) -> np.ndarray | None:
     """If all were written."""
     chunk, found = np.array(dataset.chunks), list[h5py.h5d.StoreInfo]()
-    size, grid = chunk.prod() * dataset.dtype.itemsize, -(-np.array(dataset.shape) // chunk)
+    grid = -(-np.array(dataset.shape) // chunk)
     can_list = hasattr(dataset.id, "chunk_iter")  # older HDF5 cannot
     if can_list and size >= _SMALLEST_CHUNK and grid.prod() <= most:
         dataset.id.chunk_iter(found.append)

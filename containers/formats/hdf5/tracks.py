@@ -38,8 +38,6 @@ class _Moved(Exception):
 
 
 class Numbers(Track):
-    _joins_chunks = True
-
     def __init__(self, key: str, places: Sequence[Place], memory: Memory) -> None:
         self.key, self._places, self._memory = key, places, memory
 
@@ -93,11 +91,12 @@ class Numbers(Track):
     def _look(self, sequence: int) -> _Storage:
         def look(dataset: h5py.Dataset) -> _Storage:
             is_filtered = dataset.chunks and dataset.id.get_create_plist().get_nfilters()
-            only_whole = self.is_small or not self._joins_chunks
-            rows = plain.locate(dataset, self._memory.room_for_notes, only_whole)
-            return _Storage(dataset.chunks[0] if is_filtered else 1, rows)
+            return _Storage(dataset.chunks[0] if is_filtered else 1, self._locate(dataset))
 
         return self._use(sequence, look)
+
+    def _locate(self, dataset: h5py.Dataset) -> plain.Rows | None:
+        return plain.locate(dataset, self._memory.room_for_notes, self.is_small)
 
     def _fits(self, dataset: h5py.Dataset) -> bool:
         shape, dtype = dataset.shape[1:] + dataset.dtype.shape, dataset.dtype.base
@@ -207,7 +206,8 @@ class Text(Numbers):
 
 
 class Encoded(PictureTrack, Numbers):
-    _joins_chunks = False
+    def _locate(self, dataset: h5py.Dataset) -> plain.Rows | None:
+        return plain.locate_bytes(dataset, self._memory.room_for_notes)
 
     def _fits(self, dataset: h5py.Dataset) -> bool:
         """Its rows may have any length, and the decoder judges them."""
@@ -215,11 +215,10 @@ class Encoded(PictureTrack, Numbers):
 
     def image_file(self, sequence: int, frame: int) -> bytes:
         storage = self._storage(sequence)
-        if storage.rows and storage.rows.are_whole:
-            target = np.empty((1, *storage.rows.field.shape), np.uint8)
+        if found := storage.rows:
             try:
-                self._fill(sequence, storage, [(frame, target)])
-                return target.tobytes().rstrip(b"\0")
+                if data := self._plainly(sequence, found, partial(found.bytes_of, row=frame)):
+                    return data.rstrip(b"\0")
             except _Moved:
                 self._memory.clear()
 

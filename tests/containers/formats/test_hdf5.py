@@ -327,6 +327,44 @@ def test_image_files_of_varying_length_are_decoded(tmp_path):
     assert_holds(opened(tmp_path), [3], {"rgb": stacked([3])})
 
 
+@pytest.mark.parametrize("dtype", [h5py.vlen_dtype(np.uint8), "S2000"])
+@pytest.mark.parametrize("libver", [None, "latest"])
+@pytest.mark.parametrize(
+    ("options", "is_plain"),
+    [({}, True), ({"chunks": (64,), "maxshape": (None,)}, True), ({"compression": "gzip"}, False)],
+)
+def test_image_files_are_read_past_the_library(
+    dtype, libver, options, is_plain, tmp_path, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    pictures = rng.integers(0, rng.integers(1, 256, (150, 1, 1, 1)), (150, 20, 20, 3), np.uint8)
+    with h5py.File(tmp_path / "a.h5", "w", libver=libver) as file:
+        rows = file.create_dataset("rgb", (150,), dtype, **options)
+        is_plain &= not rows.chunks or hasattr(rows.id, "chunk_iter")
+        for frame in [*rng.permutation(150), *range(0, 150, 3)]:  # rewriting rearranges the heap
+            data = bytes(imagecodecs.png_encode(pictures[frame]))
+            rows[frame] = data if dtype == "S2000" else np.frombuffer(data, np.uint8)
+    store, reads, read = opened(tmp_path), [], h5py.Dataset.__getitem__
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda *a: reads.append(1) or read(*a))
+    assert (store.read(range(150)).rgb == pictures).all() and bool(reads) != is_plain
+
+
+@pytest.mark.parametrize(("at", "value"), [(0, 0), (2, 1), (4, 1), (11, 255), (12, 0), (12, 99)])
+def test_a_damaged_reference_to_an_image_file_is_named(at, value, tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        rows = file.create_dataset("rgb", (40,), h5py.vlen_dtype(np.uint8))
+        for frame in range(40):
+            rows[frame] = cv2.imencode(".png", RED[..., ::-1])[1].ravel()
+        start = rows.id.get_offset()
+    data = bytearray(path.read_bytes())
+    data[start + 16 * 7 + at] = value
+    path.write_bytes(data)
+    store = opened(path)
+    assert is_red(store.read([6, 8]).rgb)
+    with pytest.raises(DataError, match="rgb.* in .*a.h5"):
+        store.read([7])
+
+
 def test_a_blank_first_row_is_damage_not_numbers(tmp_path):
     aloha(tmp_path, [4], ".jpg")
     with h5py.File(tmp_path / "episode_9.hdf5", "a") as file:
