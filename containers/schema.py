@@ -109,7 +109,9 @@ def is_consecutive(rows: np.ndarray) -> bool:
 def scatter(values: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
     """`out[rows] = values`. NumPy is slow at this unless a row is one element."""
     is_alike = values.dtype == out.dtype and values.shape == (len(rows), *out.shape[1:])
-    if is_alike and values.size > len(rows) >= _MANY and _is_dense(values) and _is_dense(out):
+    if is_consecutive(rows):
+        out[rows[0] : rows[-1] + 1] = values
+    elif is_alike and values.size > len(rows) >= _MANY and _is_dense(values) and _is_dense(out):
         row = np.dtype((np.void, out[:1].nbytes))
         out.reshape(-1).view(row).put(rows, values.reshape(-1).view(row))
     else:
