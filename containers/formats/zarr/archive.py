@@ -144,10 +144,8 @@ class Archive:
         _zarr()  # which registers codecs
         with self._naming(name):
             if way.index:
-                shard, number = divmod(number, way.index.chunks)
-                data = way.index.read(f"{self.path}/{name}/{way.template.format(shard)}", number)
-            else:
-                data = self._read(f"{name}/{way.template.format(number)}")
+                return way.from_shard(f"{self.path}/{name}", number)
+            data = self._read(f"{name}/{way.template.format(number)}")
             return None if data is None else way.decode(data)
 
     def _read(self, file: str) -> bytes | None:

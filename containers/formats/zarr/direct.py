@@ -23,6 +23,7 @@ class Direct:
     shape: tuple[int, ...]
     dtype: np.dtype
     index: Index | None  # if the files are shards
+    fill_value: Any
 
     @cached_property
     def _codec(self) -> Any:
@@ -37,6 +38,18 @@ class Direct:
         if len(found) != (size := math.prod(self.shape) * self.dtype.itemsize):
             raise ValueError(f"it holds {len(found):,} bytes, where {size:,} are expected")
         return found.view(self.dtype).reshape(self.shape)
+
+    def from_shard(self, folder: str, number: int) -> np.ndarray | None:
+        """That chunk of the array, unless its shard is absent."""
+        assert self.index
+        shard, number = divmod(number, self.index.chunks)
+        try:
+            data = self.index.read(f"{folder}/{self.template.format(shard)}", number)
+        except FileNotFoundError:
+            return None
+        return (
+            np.full(self.shape, self.fill_value, self.dtype) if data is None else self.decode(data)
+        )
 
 
 def blosc_size(header: bytes) -> int:
@@ -62,7 +75,7 @@ def way_for(array: Any, described: dict[str, Any], template: str) -> Direct | No
             return None
         compressor = {"id": names[0]} if names else None
         dtype = array.dtype.newbyteorder(layout.get("configuration", {}).get("endian") or "little")
-    return Direct(template, compressor, array.chunks, dtype, index)
+    return Direct(template, compressor, array.chunks, dtype, index, array.fill_value)
 
 
 def _index_of(array: Any, layout: dict[str, Any]) -> Index | None:

@@ -13,6 +13,7 @@ import numpy as np
 from containers.errors import import_extra
 
 _NOT_WRITTEN = np.iinfo(np.uint64).max
+_MOST_CHUNKS = 1 << 14
 _ENTRY = struct.Struct("<QQ")  # a chunk's start and size
 _USUAL_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
@@ -26,15 +27,16 @@ class Index(NamedTuple):
 
     @classmethod
     def of(cls, settings: dict[str, Any], chunks: int) -> "Index | None":
-        """Unless it is of a rare kind."""
+        """Unless it is of a rare kind, or too long to read for every chunk."""
         codecs = import_extra("numcodecs", "zarr", "this data set")
-        if settings["index_codecs"] != _USUAL_CODECS or not hasattr(codecs, "CRC32C"):
+        is_usual = settings["index_codecs"] == _USUAL_CODECS and chunks <= _MOST_CHUNKS
+        if not (is_usual and hasattr(codecs, "CRC32C")):
             return None
         return cls(chunks, settings.get("index_location") == "start", codecs.CRC32C())
 
     def read(self, path: str, number: int) -> bytes | None:
-        """That chunk of a shard, unless it is absent. Nothing is kept, so nothing goes stale."""
-        with suppress(FileNotFoundError), open(path, "rb") as file:
+        """That chunk of a shard, unless it is empty. Nothing is kept, so nothing goes stale."""
+        with open(path, "rb") as file:
             total = file.seek(0, 2)
 
             def read(start: int, size: int) -> bytes:
@@ -47,7 +49,6 @@ class Index(NamedTuple):
             entries = self.checksum.decode(read(0 if self.is_at_start else total - size, size))
             start, size = _ENTRY.unpack_from(entries, _ENTRY.size * number)
             return None if start == size == _NOT_WRITTEN else read(start, size)
-        return None
 
 
 def lost_chunks(folder: Path, files: Iterable[str], described: dict[str, Any]) -> set[int]:

@@ -39,7 +39,7 @@ class _Array:
         self._blosc_files = sorted(listing.chunks) if codec == "blosc" else []
         is_sharded = codec == "sharding_indexed"
         self._lost = archive.lost_in_shards(name, listing, described) if is_sharded else set()
-        self.likes_runs = is_sharded and not (self._lost or self._way)  # of rows, in one call
+        self.has_sound_shards, self.is_direct = is_sharded and not self._lost, bool(self._way)
 
     def chunk(self, first: int) -> np.ndarray:
         step, way = self.chunks[0], self._way
@@ -91,8 +91,8 @@ class _Key(Track):
         array, frames = self._array, self._starts[sequence] + frames
         is_whole = len(frames) == self._starts[sequence + 1] - self._starts[sequence]
         is_loaded = self.is_small and is_whole and len(frames) > 2 * array.chunks[0]  # so only once
-        takes_many_calls = array.chunks[0] == 1 or is_loaded
-        if takes_many_calls and array.likes_runs and is_consecutive(frames):
+        takes_many_calls = is_loaded or (array.chunks[0] == 1 and not array.is_direct)
+        if takes_many_calls and array.has_sound_shards and is_consecutive(frames):
             run = slice(int(frames[0]), int(frames[-1]) + 1)
             with suppress(DataError):  # one call for all; after a fault, one for each to name it
                 array.check_files(run.start, run.stop - 1)

@@ -122,6 +122,7 @@ def test_a_truncated_shard_is_named_and_harms_no_other(root, index):
 def test_consecutive_frames_in_shards_take_one_call_or_none(root, monkeypatch, height, calls):
     group, images = zarr.open_group(root, mode="w"), stacked([20]) + 1
     group.create_array("meta/episode_ends", data=np.array([20]))
+    images[7] = 0  # which is not stored
     group.create_array("data/img", data=images, chunks=(1, height, 12, 3), shards=(8, 8, 12, 3))
     store, uses, use = opened(root), [], archive.Archive.use
     monkeypatch.setattr(archive.Archive, "use", lambda *a: uses.append(1) or use(*a))
