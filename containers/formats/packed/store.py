@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,18 +14,10 @@ from containers.files import in_bursts
 from containers.formats import manifest
 from containers.formats.packed import layout, records
 from containers.formats.packed.files import Files, LocalFiles
+from containers.formats.packed.kept import Kept
 from containers.formats.packed.remote import RemoteFiles
-from containers.schema import Arrays, allocate, byte_size, copy_rows, is_numeric
+from containers.schema import Arrays, copy_rows
 from containers.store import REMEDY, RowStore
-
-_KEPT_BYTES = 64 << 20  # of columns, in each process
-
-
-class _Kept(NamedTuple):
-    """A whole column, filled as its records are read."""
-
-    values: np.ndarray
-    is_filled: np.ndarray
 
 
 class _Need(NamedTuple):
@@ -72,6 +63,7 @@ class PackedStore(RowStore):
         self.schema = {key: stored.field for key, stored in found.keys.items()}
         self.fps, self.splits = found.fps, found.splits
         self.in_memory = frozenset(key for key, stored in found.keys.items() if stored.span > 1)
+        self._kept = Kept()
 
     def _read_lengths(self) -> np.ndarray:
         count, place = self._manifest.sequences, self._files.place
@@ -90,24 +82,12 @@ class PackedStore(RowStore):
         lengths.flags.writeable = False
         return lengths
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_kept"}
-
-    @cached_property
-    def _kept(self) -> dict[str, _Kept]:
-        """The smallest columns. They take memory only as they fill."""
-        kept, room, total = {}, _KEPT_BYTES, self._numbering.frames.total
-        sizes = {k: byte_size(f) if is_numeric(f) else 128 for k, f in self.schema.items()}
-        for key in sorted(self.in_memory, key=lambda key: (sizes[key], key)):
-            if (room := room - total * (sizes[key] + 1)) >= 0:
-                values = allocate({key: self.schema[key]}, total)[key]
-                kept[key] = _Kept(values, np.zeros(total, bool))
-        return kept
-
     def read_rows(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
+        if new := [key for key in out if key in self.in_memory and key not in self._kept]:
+            self._kept.admit({key: self.schema[key] for key in new}, self._numbering.frames.total)
         needs: list[_Need] = []
         for key in out:
-            unread = ~self._kept[key].is_filled[frames] if key in self._kept else slice(None)
+            unread = ~kept.is_filled[frames] if (kept := self._kept.get(key)) else slice(None)
             needs += self._needs(key, frames[unread], rows[unread])
         for need, record in zip(needs, in_bursts(self._records(needs)), strict=True):
             try:
@@ -118,8 +98,9 @@ class PackedStore(RowStore):
                 raise DataError(
                     f"cannot decode {self._describe(need)}: {error}. {REMEDY}"
                 ) from error
-        for key in out.keys() & self._kept.keys() if len(rows) else ():
-            copy_rows(self._kept[key].values, frames, out[key], rows)
+        for key in out if len(rows) else ():
+            if kept := self._kept.get(key):
+                copy_rows(kept.values, frames, out[key], rows)
 
     def _needs(self, key: str, frames: np.ndarray, rows: np.ndarray) -> list[_Need]:
         if not len(frames):

@@ -2,6 +2,7 @@ import json
 import pickle
 import shutil
 import tracemalloc
+import weakref
 from contextlib import suppress
 
 import numpy as np
@@ -10,8 +11,8 @@ import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from containers import DataError, open_store
-from containers.formats.packed import layout
+from containers import DataError, Writer, open_store
+from containers.formats.packed import kept, layout
 from containers.formats.packed.files import LocalFiles
 from dataloader import SeqDataLoader
 from tests.support import (
@@ -69,8 +70,28 @@ def test_data_of_version_1_opens_whole_and_takes_more(name, tmp_path):
 @settings(max_examples=25)
 def test_frames_may_repeat_and_come_in_any_order(packed, kept_bytes, frames):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("containers.formats.packed.store._KEPT_BYTES", kept_bytes)
+        patch.setattr(kept, "_ASSURED_BYTES", kept_bytes)
+        patch.setattr(kept, "_share_of_memory", lambda: 0)
         assert exact([open_store(packed).read(frames)]) == exact([CodedStore(LENGTHS).read(frames)])
+
+
+def test_room_for_columns_goes_to_those_that_are_read_and_is_shared(tmp_path, monkeypatch):
+    with Writer(tmp_path, format="packed") as writer, writer.sequence() as sequence:
+        sequence.append({"unused": np.zeros(8, np.uint8), "action": np.ones(9, np.uint8)})
+    monkeypatch.setattr(kept, "_OF_ALL_STORES", weakref.WeakValueDictionary())
+    monkeypatch.setattr(kept, "_ASSURED_BYTES", 0)
+    monkeypatch.setattr(kept, "_share_of_memory", lambda: 10)
+    stores, reads, read = [open_store(tmp_path) for _ in range(3)], [], LocalFiles.read
+    monkeypatch.setattr(LocalFiles, "read", lambda *a: reads.append(1) or read(*a))
+
+    def reads_for_three(store):
+        reads.clear()
+        assert all(store.read([0], "action").action.all() for _ in range(3))
+        return len(reads)
+
+    assert [reads_for_three(stores[0]), reads_for_three(stores[1])] == [1, 3]
+    del stores[0]
+    assert reads_for_three(stores[-1]) == 1
 
 
 def test_the_loader_gives_the_batches_of_the_source(packed, workers):
