@@ -23,6 +23,7 @@ from containers.schema import (
 )
 
 _BYTES_AT_ONCE = 8 << 20
+SMALL_BYTES = 2048  # of a key in one frame
 
 REMEDY = "Repair the file, or leave out its frame with skip= or its key with exclude="
 
@@ -65,7 +66,7 @@ class FormatStore(Store):
     frames_per_read = 256
     # Whether neighbouring frames are cheaper to read together.
     likes_order = False
-    # Small keys that a loader should read once and hold.
+    # Keys that a loader should read once and hold. Those over `SMALL_BYTES` only in small data.
     worth_loading: Collection[str] = frozenset()
 
     @abstractmethod

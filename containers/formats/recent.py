@@ -71,6 +71,10 @@ def close_files(kind: type) -> None:
     _FILES.drop(lambda _, file: isinstance(file, kind))
 
 
+def forget_chunks() -> None:
+    _CHUNKS.drop(lambda *_: True)
+
+
 def forget_all() -> None:
     for recent in _ALL:
         recent.drop(lambda *_: True)

@@ -91,7 +91,9 @@ def _default(format: str, key: str, field: Field, for_images: str | None) -> str
         return "json" if is_small and _fits("json", field, format) else "raw"
     if field.dtype == TEXT:
         return "text"
-    return "raw" if is_small or for_images == "raw" else "fast"
+    # Such floats hardly shrink, and a frame of them is too short to pay for a call of the codec.
+    is_dense = field.dtype.kind == "f" and kinds.is_vectors(key, field)
+    return "raw" if is_small or is_dense or for_images == "raw" else "fast"
 
 
 def _span(field: Field, codec: str) -> int:

@@ -19,9 +19,8 @@ from containers.index_map import Spans
 from containers.remembered import Entry
 from containers.schema import TEXT, Arrays, Field, Schema, byte_size, copy_rows, field_of
 from containers.stamps import Stamp
-from containers.store import REMEDY, RowStore
+from containers.store import REMEDY, SMALL_BYTES, RowStore
 
-_LARGEST_LOADED = 2048  # bytes a frame
 _SMALL_GROUP = 4  # frames
 
 
@@ -45,7 +44,7 @@ class Track(ABC):
 
     @cached_property
     def is_small(self) -> bool:
-        return byte_size(self.field) <= _LARGEST_LOADED and not kinds.pictures({"": self.field})
+        return byte_size(self.field) <= SMALL_BYTES and not kinds.pictures({"": self.field})
 
     def present(self, sequence: int, frames: np.ndarray) -> np.ndarray:
         return np.full(len(frames), self.in_sequences is None or self.in_sequences[sequence])
@@ -141,7 +140,12 @@ class TrackStore(RowStore):
         fields = {key: track.field for key, track in self._tracks.items()}
         hidden = [*partial, *(keys.PRESENT + key for key in partial)]
         self.schema = Schema(fields, hidden if len(partial) < len(tracks) else ())
-        self.worth_loading = {key for key, track in self._tracks.items() if track.is_small}
+        self.worth_loading = {
+            key
+            for key, track in self._tracks.items()
+            if track.is_small
+            or (not isinstance(track, PictureTrack) and kinds.is_vectors(key, track.field))
+        }
         if partial:
             notes.append(
                 f"{some(map(repr, partial), 6)}: in some frames only, so left out unless "
@@ -205,11 +209,11 @@ class TrackStore(RowStore):
         return sum(sizes) // sum(map(bool, sizes)) if any(sizes) else None
 
     def decodes(self, keys: Collection[str]) -> int:
-        return sum(key not in self.worth_loading for key in keys)
+        return sum(not self._tracks[key].is_small for key in keys)
 
     def decodes_in_groups(self, keys: Collection[str]) -> bool:
         longest = int(self._sequences.edges[self.lengths.argmax()])
-        for key in (key for key in keys if key not in self.worth_loading):
+        for key in (key for key in keys if not self._tracks[key].is_small):
             with suppress(OSError, ValueError):  # damage is reported when it is read
                 place = self._locate(longest, key)
                 if place and self._tracks[key].group_length(place[0]) > _SMALL_GROUP:

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from containers import keys
-from containers.schema import Field
+from containers.schema import Field, byte_size
 
 _COLOUR_WORDS = "rgb|colou?r|image|img|pixel|gr[ae]y|cam"
 _EXACT_WORDS = "depth|disparity|mask|seg|label|annotation|instance|semantic"
@@ -25,6 +25,7 @@ _KIND = (
 )
 _NOT_OF_THE_CAMERA = re.compile(rf"{_KIND}|(cam|camera|obs|observation)s?")
 _SMALLEST_SIDE = 8
+_LARGEST_VECTORS = 1 << 16  # bytes
 MAX_PIXELS = 1 << 27
 
 
@@ -215,3 +216,9 @@ def intrinsics(schema: Mapping[str, Field], moved: Collection[str]) -> dict[str,
                 stacklevel=2,
             )
     return found
+
+
+def is_vectors(key: str, field: Field) -> bool:
+    """Such as an embedding or a point cloud: some thousand numbers that are no picture."""
+    is_modest = len(field.shape) <= 2 and 0 < byte_size(field) <= _LARGEST_VECTORS
+    return is_modest and not pictures({key: field})

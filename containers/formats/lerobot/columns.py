@@ -32,16 +32,24 @@ class Tables:
     def __init__(self, episodes: list[Episode]) -> None:
         self.episodes, self.small, self._memory = episodes, set[str](), Memory()
 
-    def column(self, table: Table, groups: range, key: str, convert: Callable[[Any], Any]) -> Any:
-        """`convert` of Arrow's column, which is kept if it gives `Values`."""
-        if (kept := self._memory.kept((table.path, groups, key))) is not None:
-            return kept
+    def column(self, table: Table, groups: range, key: str) -> Any:
+        """As Arrow gives it."""
         names = tuple(n for n in table.columns if n in self.small) if key in self.small else (key,)
         read = partial(self._read, table, groups, list(names))
-        result = convert(self._memory.chunk((table.path, groups, names), read)[key])
-        if isinstance(result, parquet.Values):
-            self._memory.keep((table.path, groups, key), result, 2 * result.array.nbytes)
-        return result
+        return self._memory.chunk((table.path, groups, names), read)[key]
+
+    def values(
+        self, table: Table, groups: range, key: str, convert: Callable[[Any], parquet.Values]
+    ) -> parquet.Values:
+        """`convert` of that column. A large one is kept only in this form."""
+        if (found := self._memory.kept(name := (table.path, groups, key))) is None:
+            if key in self.small:
+                found = convert(self.column(table, groups, key))
+            else:
+                with self.opened(table) as file:
+                    found = convert(file.read_row_groups(groups, [key], use_threads=False)[key])
+            self._memory.keep(name, found, (1 + (key in self.small)) * found.array.nbytes)
+        return found
 
     @contextmanager
     def opened(self, table: Table) -> Iterator[Any]:
@@ -83,6 +91,10 @@ class _InTables(Track):
 
 
 class Column(_InTables):
+    def group_length(self, sequence: int) -> float:
+        groups = self._tables.episodes[sequence].table.groups
+        return groups.total / (len(groups.edges) - 1)
+
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
         """Whoever reads a whole episode's numbers mostly goes on to the next episodes."""
         if self.key in self._tables.small and len(frames) == self._tables.episodes[sequence].length:
@@ -104,7 +116,7 @@ class Column(_InTables):
                 ) from None
 
         for groups, own, places in self._tables.parts(sequence, frames, in_blocks):
-            values = self._tables.column(table, groups, self.key, convert)
+            values = self._tables.values(table, groups, self.key, convert)
             for frame in frames[own][~values.is_sound[places]]:
                 raise DataError(
                     f"{self.key!r} is null or not {self.field} in frame {frame} of sequence "
@@ -125,7 +137,7 @@ class Images(PictureTrack, _InTables):
         table = self._tables.episodes[sequence].table
         if data := self._alone(table, groups[0], row):
             return data
-        cell = self._tables.column(table, groups, self.key, lambda column: column[int(row)].as_py())
+        cell = self._tables.column(table, groups, self.key)[int(row)].as_py()
         if isinstance(cell, dict):
             cell = cell.get("bytes") or cell.get("path")
         if not isinstance(cell, str):

@@ -6,13 +6,14 @@ import numpy as np
 
 from containers import machine
 from containers.errors import has_changed
+from containers.formats.recent import forget_chunks
 from containers.formats.views.base import View
 from containers.formats.views.watch import Watch
 from containers.index_map import Spans
 from containers.progress import progress
 from containers.remembered import Entry, Facts
 from containers.schema import Arrays, allocate, byte_size, copy_rows, is_numeric
-from containers.store import FormatStore
+from containers.store import SMALL_BYTES, FormatStore
 
 _SHARE_OF_MEMORY = 1 / 16
 _MOST_REMEMBERED, _ALL_REMEMBERED = 1 << 30, 4 << 30  # bytes in one entry, and in all
@@ -24,12 +25,15 @@ class Loaded(View):
 
     def __init__(self, store: FormatStore, sequences: np.ndarray) -> None:
         self._sequences, total = Spans(store.lengths), int(store.lengths[sequences].sum())
-        room = whole_room = machine.memory().limit * _SHARE_OF_MEMORY / machine.local_ranks()
-        fields = {}
-        small = [key for key in store.schema if key in store.worth_loading]
-        for key in sorted(small, key=lambda key: byte_size(store.schema[key])):
-            if (room := room - total * max(byte_size(store.schema[key]), 8)) >= 0:
-                fields[key] = store.schema[key]
+        room = machine.memory().limit * _SHARE_OF_MEMORY / machine.local_ranks()
+        fields, width = {}, 0
+        everything, modest = self._sequences.total, min(room, _MOST_REMEMBERED)
+        wanted = [key for key in store.schema if key in store.worth_loading]
+        for key in sorted(wanted, key=lambda key: byte_size(store.schema[key])):
+            wider = width + max(size := byte_size(store.schema[key]), 8)
+            # A larger key must not cost the small ones their entry, nor the start many seconds.
+            if total * wider <= room if size <= SMALL_BYTES else everything * wider <= modest:
+                fields[key], width = store.schema[key], wider
         super().__init__(store, fields)
         self.in_memory, self.worth_loading = {*store.in_memory, *fields}, ()
         self._columns, self._texts = Arrays(), Arrays()
@@ -37,9 +41,7 @@ class Loaded(View):
         self._shifts = np.zeros(len(store.lengths), np.int64)
         self._is_loaded = np.zeros(len(store.lengths), bool)
         # An entry has all sequences, so that one serves every split.
-        everything = self._sequences.total
-        size = everything * sum(max(byte_size(field), 8) for field in fields.values())
-        is_worth_all = 2 * total >= everything and 0 < size <= min(whole_room, _MOST_REMEMBERED)
+        is_worth_all = 2 * total >= everything and 0 < everything * width <= modest
         entry = store.entry_for(list(fields)) if is_worth_all else None
         files = store.sources(self._sequences.edges[sequences]) if fields else []
         self._watch = Watch(dict(zip(sequences.tolist(), files, strict=False)))
@@ -76,6 +78,7 @@ class Loaded(View):
                 self._is_loaded[sequence] = True
             except (OSError, ValueError):
                 continue
+        forget_chunks()  # which have served their purpose, and may take more than the columns
         for key in (key for key, field in self._changed.items() if not is_numeric(field)):
             self._pool_text(key)
 
@@ -132,3 +135,6 @@ class Loaded(View):
 
     def decodes(self, keys: Collection[str]) -> int:
         return super().decodes([key for key in keys if key not in self._changed])
+
+    def decodes_in_groups(self, keys: Collection[str]) -> bool:
+        return super().decodes_in_groups([key for key in keys if key not in self._changed])

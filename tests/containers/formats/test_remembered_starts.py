@@ -52,6 +52,20 @@ def write(request):
     return request.param
 
 
+@pytest.mark.parametrize(("most", "decoded"), [(1 << 30, 0), (10_000, 12)])
+def test_embeddings_are_held_too_unless_they_are_many(most, decoded, tmp_path, monkeypatch):
+    monkeypatch.setattr("containers.formats.views.loaded._MOST_REMEMBERED", most)
+    values = np.random.default_rng(0).random((4, 3, 768), np.float32)
+    with h5py.File(tmp_path / "a.hdf5", "w") as file:
+        for n, own in enumerate(values):
+            file[f"data/demo_{n}/action"], file[f"data/demo_{n}/features"] = own[:, :2], own
+    for _ in range(2):
+        with SeqDataLoader(tmp_path, 4, 3, shuffle=False, num_workers=0) as loader:
+            [batch] = loader
+            assert (batch.features == values).all() and (batch.action == values[..., :2]).all()
+            assert loader.stats()["frames_decoded"] == decoded
+
+
 def opened(path, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
