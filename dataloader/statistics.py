@@ -99,7 +99,7 @@ def _tallies(
     store: FormatStore,
     index: SequenceIndexMap,
     shapes: dict[str, tuple[int, ...]],
-    with_tables: bool,
+    with_quantiles: bool,
     num_workers: int | None,
 ) -> Iterator[dict[str, Tally]]:
     if not len(index):
@@ -114,7 +114,7 @@ def _tallies(
             StoreSource(store, index).fill(Request.of(positions), out, Reader())
         present = {key: out[key][out.get(PRESENT + key, slice(None))] for key in shapes}
         rows = {key: present[key].reshape(-1, math.prod(shapes[key])) for key in shapes}
-        return {key: Tally.of(rows[key], with_tables) for key in shapes}
+        return {key: Tally.of(rows[key], with_quantiles) for key in shapes}
 
     step = _PIECE_BYTES // sum(map(byte_size, fields.values())) + 1
     pieces = [range(at, min(at + step, len(index))) for at in range(0, len(index), step)]

@@ -22,7 +22,9 @@ def assert_describes(found, values):
         np.testing.assert_allclose(found[name], figures, rtol=1e-7, strict=True, err_msg=name)
 
 
-def test_episodes_of_900_and_100_frames_give_true_quantiles(workers, monkeypatch):
+@pytest.mark.parametrize("loose_rows", [1, 40, 300, 5000])
+def test_episodes_of_900_and_100_frames_give_true_quantiles(workers, loose_rows, monkeypatch):
+    monkeypatch.setattr("containers.tools.quantiles._LOOSE_ROWS", loose_rows)
     monkeypatch.setattr(statistics, "_PIECE_BYTES", 1000)
     rng = np.random.default_rng(0)
     action = np.r_[rng.random((900, 3)), 10 + rng.random((100, 3))].astype(np.float32)
@@ -48,6 +50,16 @@ def test_pictures_are_measured_by_channel():
     frames = CodedStore().read(range(30))
     assert_describes(found["obs/rgb"], frames.obs.rgb.reshape(-1, 3))
     assert_describes(found["obs/depth"], frames.obs.depth.ravel())
+
+
+@pytest.mark.parametrize("quantiles", [tuple(LEVELS.values()), ()])
+def test_many_pixels_are_measured_as_few_are(quantiles, monkeypatch):
+    monkeypatch.setattr(statistics, "_PIECE_BYTES", 100_000)  # so that the last piece has few
+    pixels = np.random.default_rng(0).integers([0, 7, 200], [256, 8, 220], (10, 64, 64, 3), "u1")
+    store = MemoryStore({"rgb": pixels})
+    found = compute_statistics(store, "rgb", quantiles=quantiles, num_workers=0)["rgb"]
+    left_out = {n: np.quantile(pixels, q, (0, 1, 2)) for n, q in LEVELS.items() if not quantiles}
+    assert_describes(found | left_out, pixels.reshape(-1, 3))
 
 
 def test_nan_is_left_out_with_a_warning():
