@@ -1,7 +1,7 @@
 """Finding everything that is wrong with a store."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from containers.schema import Arrays, allocate, byte_size
 from containers.store import FormatStore
 
 _RUN_BYTES = 16 << 20
+_PIECE, _LONG_PIECE = 64, 1024  # frames
 
 
 class Problem(NamedTuple):
@@ -39,26 +40,39 @@ class Checker:
     def lacks(self) -> list[Problem]:
         return [Problem("missing", message) for message in self._store.lacks()]
 
-    def _suspects(self, frames: Sequence[int]) -> Iterator[int]:
-        """Where a run of frames is cheaper than each alone, one read clears all of a sound run."""
-        size = sum(map(byte_size, self._fields.values()))
-        step = _RUN_BYTES // (size + 1) + 1 if self._store.likes_order else 1
-        for run in (frames[at : at + step] for at in range(0, len(frames), step)):
-            if len(run) == 1 or not self._is_sound(run):
-                yield from run
+    def pieces(self) -> list[range]:
+        """Long ones if a frame costs next to nothing, or as much as its many neighbours."""
+        store, keys, frames = self._store, self._fields, range(self._sequences.total)
+        is_cheap = store.likes_order and (not store.decodes(keys) or store.decodes_in_groups(keys))
+        step = _LONG_PIECE if is_cheap else _PIECE
+        return [frames[at : at + step] for at in frames[::step]]
 
-    def _is_sound(self, run: Sequence[int]) -> bool:
+    def _suspects(self, frames: range, step: int) -> Iterator[int]:
+        """One read clears the sound frames of a run."""
+        for run in (frames[at : at + step] for at in range(0, len(frames), step)):
+            if len(run) > 1 and (found := self._with_nan(run)) is not None:
+                yield from found
+            else:
+                yield from self._suspects(run, _PIECE) if len(run) > _PIECE else run
+
+    def _with_nan(self, run: range) -> list[int] | None:
+        """None if reading them gives an error or a warning."""
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 self._store.read_into(np.array(run), out := allocate(self._fields, len(run)))
         except (OSError, ValueError) as error:
             _raise_if_cut_off(error)
-            return False
-        return not (caught or any(map(_count_nan, out.values())))
+            return None
+        has_nan = np.zeros(len(run), bool)
+        for array in filter(_count_nan, out.values()):
+            has_nan |= np.isnan(array).reshape(len(run), -1).any(1)
+        return None if caught else [run[at] for at in np.flatnonzero(has_nan)]
 
-    def check(self, frames: Sequence[int]) -> list[Problem]:
+    def check(self, frames: range) -> list[Problem]:
         out, problems = allocate(self._fields, 1), []
-        for frame in self._suspects(frames):
+        size = sum(map(byte_size, self._fields.values()))
+        step = _RUN_BYTES // (size + 1) + 1 if self._store.likes_order else 1
+        for frame in self._suspects(frames, step):
             sequence, place = self._sequences.locate(np.array([frame]))
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")

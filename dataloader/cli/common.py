@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -10,11 +10,8 @@ import click
 from containers import arguments
 from containers.formats import open_preferring
 from containers.store import FormatStore
-from dataloader.pieces import in_order
 
 T = TypeVar("T")
-
-_PIECE = 64
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 num_workers = click.option(
@@ -80,10 +77,3 @@ def opened(path: str, options: dict[str, Any], **preferences: Any) -> FormatStor
         return open_preferring(path, preferences, **options)
     except TypeError as error:
         raise click.UsageError(str(error)) from error
-
-
-def in_pieces(
-    fn: Callable[[Any], T], items: Sequence[Any], label: str, unit: str, workers: int | None
-) -> Iterator[T]:
-    pieces = [items[start : start + _PIECE] for start in range(0, len(items), _PIECE)]
-    return in_order(fn, pieces, label, unit, workers)

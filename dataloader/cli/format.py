@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,8 +16,10 @@ from containers.tools import reformat_schema
 from containers.tools.reformat import Format, Survey, chains_to_keep
 from dataloader.cli import common
 from dataloader.graph.hashing import digest
+from dataloader.pieces import in_order
 
 _DONE = ".formatted"
+_PIECE = 64  # files
 
 
 @click.command(
@@ -108,7 +112,7 @@ def format_containers(
 def _survey(change: Format, paths: list[str], workers: int | None, marker: Path) -> Survey:
     """Raises unless every file can be formatted."""
     whole = Survey([], set(), set(), set(), [])
-    for part in common.in_pieces(change.survey, paths, "Checking", "files", workers):
+    for part in _in_pieces(change.survey, paths, "Checking", workers):
         whole.add(part)
     if whole.chains:
         has_run = marker.exists() or marker.with_suffix(_DONE).exists()
@@ -129,7 +133,14 @@ def _rewrite(change: Format, paths: list[str], workers: int | None) -> None:
         return len(piece)
 
     try:
-        sum(common.in_pieces(rewrite, paths, "Formatting", "files", workers))
+        sum(_in_pieces(rewrite, paths, "Formatting", workers))
     except BaseException:
         click.echo("Some files are not yet formatted. Run the same command to finish", err=True)
         raise
+
+
+def _in_pieces(
+    fn: Callable[[Any], Any], items: Sequence[Any], label: str, workers: int | None
+) -> Iterator[Any]:
+    pieces = [items[start : start + _PIECE] for start in range(0, len(items), _PIECE)]
+    return in_order(fn, pieces, label, "files", workers)

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
@@ -69,6 +70,24 @@ def test_check_lists_every_problem_once(tmp_path, workers):
         assert [problem[name] for name in ("kind", "sequence", "frame")] == where
         assert words in problem["message"]
     assert "gap" not in command("check", root, "--option", "allow_gaps=true").stdout
+
+
+def test_check_finds_each_bad_frame_among_many_numbers(tmp_path):
+    values = np.ones((3000, 2), np.float32)
+    values[[0, 1023, 1024, 1290, 2999], 1] = np.nan
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        action = file.create_dataset("action", data=values, chunks=(2, 2), fletcher32=True)
+        start = action.id.get_chunk_info_by_coord((1300, 0)).byte_offset
+    data = bytearray(path.read_bytes())
+    data[start] ^= 1
+    path.write_bytes(data)
+    problems = json.loads(command("check", path, "--json", "--num-workers", 0).stdout)["problems"]
+    assert [(each["frame"], each["kind"]) for each in problems] == [
+        *((frame, "nan") for frame in (0, 1023, 1024, 1290)),
+        (1300, "damaged"),
+        (1301, "damaged"),
+        (2999, "nan"),
+    ]
 
 
 def test_check_reports_a_key_whose_files_are_all_gone(own_data):
