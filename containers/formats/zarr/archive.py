@@ -52,6 +52,7 @@ class Archive:
     def __init__(self, path: Path) -> None:
         self.path, self.memory, self._is_zip = path, Memory(), not path.is_dir()
         self._prefix = ""  # the folder at the top of a zip
+        self._empty = set[str]()  # a zip's files of no bytes
 
     def survey(self, findings: Findings) -> dict[str, Listing]:
         """Each array by name."""
@@ -83,6 +84,7 @@ class Archive:
         try:
             with zipfile.ZipFile(self.path) as archive:  # a rewritten file is listed twice
                 names = sorted({n for n in archive.namelist() if not n.startswith("__MACOSX")})
+                self._empty = {n for n in names if not archive.getinfo(n).file_size}
         except zipfile.BadZipFile as error:
             raise DataError(f"{self.path} is truncated or no zip file ({error})") from None
         tops = {name.partition(f"{ENDS}/")[0] for name in names if f"{ENDS}/" in name} or {""}
@@ -123,10 +125,14 @@ class Archive:
             return shards.lost_chunks(self.path / name, () if self._is_zip else files, described)
 
     def check_exist(self, name: str, chunks: Iterable[str]) -> None:
-        """zarr would give the fill value for one that is gone, or a link to nothing."""
-        for chunk in () if self._is_zip else chunks:
-            if not os.path.exists(file := f"{self.path}/{name}/{chunk}"):
+        """zarr would give the fill value for one that is gone, a link to nothing, or empty."""
+        for chunk in chunks:
+            file = f"{self.path}/{name}/{chunk}"
+            if not (self._is_zip or os.path.exists(file)):
                 raise MissingFileError(f"{file} is missing")
+            zipped = f"{self._prefix}{name}/{chunk}"
+            if zipped in self._empty if self._is_zip else not os.path.getsize(file):
+                raise DataError(f"{file} is truncated")
 
     def check_blosc(self, name: str, chunks: list[str]) -> None:
         for chunk in () if self._is_zip else chunks:  # a zip has checksums

@@ -154,6 +154,21 @@ def test_a_shard_of_whole_rows_gives_its_values_or_an_error(root, index, compres
         store.read([7])
 
 
+@pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
+@pytest.mark.parametrize("form", [lambda root: root, zipped])
+@pytest.mark.parametrize("width", [2, 4])
+def test_a_shard_of_no_bytes_is_no_run_of_zeros(root, form, width):
+    group = zarr.open_group(root, mode="w")
+    group.create_array("meta/episode_ends", data=np.array([8, 16]))
+    group.create_array("data/action", data=np.ones((16, 4)), chunks=(1, width), shards=(8, 4))
+    (root / "data/action/c/1/0").write_bytes(b"")
+    store = opened(form(root))
+    assert store.read(range(8)).action.all()
+    for frames in [range(8, 16), [9]]:
+        with pytest.raises(DataError, match="truncated"):
+            store.read(frames)
+
+
 def test_jpeg_xl_as_umi_writes_it_stays_red(root):
     put(root, "meta/episode_ends", np.array([2]), (1,))
     put(root, "data/camera0_rgb", np.stack([RED, RED[..., ::-1]]), (1, 16, 16, 3))
