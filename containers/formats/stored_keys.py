@@ -91,9 +91,7 @@ def _default(format: str, key: str, field: Field, for_images: str | None) -> str
         return "json" if is_small and _fits("json", field, format) else "raw"
     if field.dtype == TEXT:
         return "text"
-    # Such floats hardly shrink, and a frame of them is too short to pay for a call of the codec.
-    is_dense = field.dtype.kind == "f" and kinds.is_vectors(key, field)
-    return "raw" if is_small or is_dense or for_images == "raw" else "fast"
+    return "raw" if is_small or for_images == "raw" else "fast"
 
 
 def _span(field: Field, codec: str) -> int:
