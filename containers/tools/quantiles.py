@@ -9,7 +9,7 @@ import numpy as np
 Table = tuple[np.ndarray, np.ndarray]  # sorted values, and how often each occurs
 
 # A table takes several calls for each column, so a wide key's short pieces are gathered first.
-_LOOSE_ROWS, _LOOSE_BYTES = 1 << 14, 256 << 20
+_LOOSE_ROWS, _LOOSE_BYTES, _LOOSE_PIECES = 1 << 14, 256 << 20, 128
 
 
 class Distribution(NamedTuple):
@@ -28,7 +28,8 @@ class Distribution(NamedTuple):
     def plus(self, other: "Distribution") -> "Distribution":
         pairs = zip_longest(self.tables, other.tables, fillvalue=list[Table]())
         tables = [_tidied(a + b) for a, b in pairs] if other.tables else self.tables
-        both = Distribution(tables, loose := self.loose + other.loose)
+        loose = self.loose + other.loose
+        both = Distribution(tables, [np.hstack(loose)] if len(loose) > _LOOSE_PIECES else loose)
         rows, size = sum(each.shape[1] for each in loose), sum(each.nbytes for each in loose)
         if rows < _LOOSE_ROWS and size < _LOOSE_BYTES:
             return both
