@@ -30,6 +30,8 @@ class Track(ABC):
     field: Field
     # By sequence: where the key exists, if not everywhere.
     in_sequences: np.ndarray | None = None
+    # Whether reading all of it takes few calls.
+    is_quick_whole = True
 
     @abstractmethod
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
@@ -68,7 +70,7 @@ class PictureTrack(Track):
     """Its frames are decoded one by one, and may turn out to have any size."""
 
     key: str
-    is_small = False
+    is_small = is_quick_whole = False
 
     def decode(self, sequence: int, frame: int, out: np.ndarray | None) -> np.ndarray:
         """May give `out` itself."""
@@ -143,8 +145,7 @@ class TrackStore(RowStore):
         self.worth_loading = {
             key
             for key, track in self._tracks.items()
-            if track.is_small
-            or (not isinstance(track, PictureTrack) and kinds.is_vectors(key, track.field))
+            if track.is_small or (track.is_quick_whole and kinds.is_vectors(key, track.field))
         }
         if partial:
             notes.append(

@@ -1,5 +1,6 @@
-"""Small keys of some sequences, read once into columns that all workers share."""
+"""Small keys and vectors of some sequences, read once into columns that all workers share."""
 
+import weakref
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -12,12 +13,28 @@ from containers.formats.views.watch import Watch
 from containers.index_map import Spans
 from containers.progress import progress
 from containers.remembered import Entry, Facts
-from containers.schema import Arrays, allocate, byte_size, copy_rows, is_numeric
+from containers.schema import Arrays, Field, allocate, byte_size, copy_rows, is_numeric
 from containers.store import SMALL_BYTES, FormatStore
 
 _SHARE_OF_MEMORY = 1 / 16
 _MOST_REMEMBERED, _ALL_REMEMBERED = 1 << 30, 4 << 30  # bytes in one entry, and in all
 _MOST_TEXT = 1 << 22  # characters
+
+_VECTOR_BYTES: dict[int, int] = {}  # by view, since a mixture's sources share one allowance
+
+
+def _fitting(store: FormatStore, for_small: float, for_vectors: float) -> dict[str, Field]:
+    """The smallest keys first, while all together stay within these bytes a frame.
+
+    Vectors get less, so as to cost neither the small keys their entry nor the start much time.
+    """
+    fields, width = {}, 0
+    wanted = [key for key in store.schema if key in store.worth_loading]
+    for key in sorted(wanted, key=lambda key: byte_size(store.schema[key])):
+        wider = width + max(size := byte_size(store.schema[key]), 8)
+        if wider <= (for_small if size <= SMALL_BYTES else for_vectors):
+            fields[key], width = store.schema[key], wider
+    return fields
 
 
 class Loaded(View):
@@ -26,14 +43,10 @@ class Loaded(View):
     def __init__(self, store: FormatStore, sequences: np.ndarray) -> None:
         self._sequences, total = Spans(store.lengths), int(store.lengths[sequences].sum())
         room = machine.memory().limit * _SHARE_OF_MEMORY / machine.local_ranks()
-        fields, width = {}, 0
         everything, modest = self._sequences.total, min(room, _MOST_REMEMBERED)
-        wanted = [key for key in store.schema if key in store.worth_loading]
-        for key in sorted(wanted, key=lambda key: byte_size(store.schema[key])):
-            wider = width + max(size := byte_size(store.schema[key]), 8)
-            # A larger key must not cost the small ones their entry, nor the start many seconds.
-            if total * wider <= room if size <= SMALL_BYTES else everything * wider <= modest:
-                fields[key], width = store.schema[key], wider
+        left = modest - sum(_VECTOR_BYTES.copy().values())
+        fields = _fitting(store, room / max(total, 1), left / max(everything, 1))
+        widths = [max(byte_size(field), 8) for field in fields.values()]
         super().__init__(store, fields)
         self.in_memory, self.worth_loading = {*store.in_memory, *fields}, ()
         self._columns, self._texts = Arrays(), Arrays()
@@ -41,8 +54,11 @@ class Loaded(View):
         self._shifts = np.zeros(len(store.lengths), np.int64)
         self._is_loaded = np.zeros(len(store.lengths), bool)
         # An entry has all sequences, so that one serves every split.
-        is_worth_all = 2 * total >= everything and 0 < everything * width <= modest
+        is_worth_all = 2 * total >= everything and 0 < everything * sum(widths) <= modest
         entry = store.entry_for(list(fields)) if is_worth_all else None
+        vectors = sum(width for width in widths if width > SMALL_BYTES)
+        _VECTOR_BYTES[id(self)] = vectors * (everything if entry else total)
+        weakref.finalize(self, _VECTOR_BYTES.pop, id(self))
         files = store.sources(self._sequences.edges[sequences]) if fields else []
         self._watch = Watch(dict(zip(sequences.tolist(), files, strict=False)))
         if entry and (saved := entry.load()):
@@ -123,11 +139,11 @@ class Loaded(View):
 
     def _read_changed(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
         sequence, _ = self._sequences.locate(frames)
-        if not (len(frames) and self._is_loaded[sequence].all()):
-            self._store.read_rows(frames, out, rows)
-            return
+        if not (is_loaded := self._is_loaded[sequence]).all():
+            self._store.read_rows(frames[~is_loaded], out, rows[~is_loaded])
+            frames, rows, sequence = frames[is_loaded], rows[is_loaded], sequence[is_loaded]
         places = frames + self._shifts[sequence]
-        for key, target in out.items():
+        for key, target in out.items() if len(frames) else ():
             if key in self._texts:
                 target[rows] = self._texts[key][self._columns[key][places]]
             else:

@@ -13,8 +13,10 @@ from containers.formats.tracks import Findings, Track, TrackStore, read_chunked
 from containers.formats.zarr import direct
 from containers.formats.zarr.archive import ENDS, Archive, Listing
 from containers.index_map import Spans
-from containers.schema import Field, is_consecutive
+from containers.schema import Field, byte_size, is_consecutive
 from containers.store import REMEDY
+
+_LONG_CHUNK = 1 << 17  # bytes
 
 
 class _Array:
@@ -86,6 +88,7 @@ class _Key(Track):
         if array.dtype.kind not in "biufcUT":
             raise DataError(f"{name} holds {array.dtype}, not numbers or text")
         self._array, self._starts, self.field = array, np.r_[0, ends], Field(shape[1:], array.dtype)
+        self.is_quick_whole = array.chunks[0] * byte_size(self.field) >= _LONG_CHUNK
 
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
         array, frames = self._array, self._starts[sequence] + frames

@@ -13,6 +13,7 @@ import pytest
 
 from containers import Container, open_store, remembered
 from containers.files import cache_folder
+from containers.formats import recent
 from containers.formats.hdf5 import survey as hdf5_survey
 from containers.formats.lerobot import survey as lerobot_survey
 from containers.formats.tracks import TrackStore
@@ -52,18 +53,40 @@ def write(request):
     return request.param
 
 
-@pytest.mark.parametrize(("most", "decoded"), [(1 << 30, 0), (10_000, 12)])
-def test_embeddings_are_held_too_unless_they_are_many(most, decoded, tmp_path, monkeypatch):
-    monkeypatch.setattr("containers.formats.views.loaded._MOST_REMEMBERED", most)
-    values = np.random.default_rng(0).random((4, 3, 768), np.float32)
-    with h5py.File(tmp_path / "a.hdf5", "w") as file:
+def write_embeddings(path, values):
+    with h5py.File(path.with_suffix(".tmp"), "w") as file:
         for n, own in enumerate(values):
-            file[f"data/demo_{n}/action"], file[f"data/demo_{n}/features"] = own[:, :2], own
+            file[f"data/demo_{n}/action"] = own[:, :2]
+            file.create_dataset(f"data/demo_{n}/features", data=own, fletcher32=True)
+    return path.with_suffix(".tmp").replace(path)
+
+
+def test_embeddings_are_held_within_one_allowance_for_all_loaders(tmp_path, monkeypatch):
+    values = np.random.default_rng(0).random((4, 3, 768), np.float32)
+    monkeypatch.setattr("containers.formats.views.loaded._MOST_REMEMBERED", 1.5 * values.nbytes)
+    monkeypatch.setattr("containers.formats.views.loaded._VECTOR_BYTES", {})
+    path = write_embeddings(tmp_path / "a.hdf5", values)
+
+    def decoded(loader):
+        [batch] = loader
+        assert (batch.features == values).all() and (batch.action == values[..., :2]).all()
+        return loader.stats()["frames_decoded"]
+
     for _ in range(2):
-        with SeqDataLoader(tmp_path, 4, 3, shuffle=False, num_workers=0) as loader:
-            [batch] = loader
-            assert (batch.features == values).all() and (batch.action == values[..., :2]).all()
-            assert loader.stats()["frames_decoded"] == decoded
+        loaders = [SeqDataLoader(path, 4, 3, shuffle=False, num_workers=0) for _ in range(2)]
+        assert list(map(decoded, loaders)) == [0, 12]
+        del loaders
+        gc.collect()
+
+
+def test_an_episode_that_failed_to_load_sends_no_other_back_to_its_file(tmp_path):
+    values = np.random.default_rng(0).random((2, 3, 768), np.float32)
+    path = write_embeddings(tmp_path / "a.hdf5", values)
+    path.write_bytes(path.read_bytes().replace(values[1, 0, 9:11].tobytes(), bytes(8)))
+    with SeqDataLoader(path, 2, 3, shuffle=False, num_workers=0) as loader:
+        write_embeddings(path, values + 1)
+        recent.forget_all()
+        assert (next(iter(loader)).features[0] == values[0]).all()
 
 
 def opened(path, **options):
