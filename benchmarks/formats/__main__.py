@@ -8,6 +8,7 @@ import click
 from benchmarks import data
 from benchmarks.formats import turns
 from benchmarks.formats.layouts import LAYOUTS
+from benchmarks.formats.zarr import HAS_SHARDS
 from benchmarks.measure import in_fresh_process
 
 
@@ -23,6 +24,9 @@ def _figure(rates: list[float]) -> str:
 def main(names: tuple[str, ...], photos: tuple[Path, ...], rounds: int, smoke: bool) -> None:
     """Measure the LAYOUTS (by default all) beside torch's DataLoader."""
     for name in names or LAYOUTS:
+        if name == "shards" and not HAS_SHARDS:
+            click.echo(f"{name}: skipped, as it needs zarr 3")
+            continue
         layout = LAYOUTS[name].tiny() if smoke else LAYOUTS[name]
         turns.check(root := turns.prepare(layout, list(photos)), layout)
         if smoke:
