@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -119,10 +119,9 @@ class Archive:
             return described
 
     def lost_in_shards(self, name: str, listing: Listing, described: dict[str, Any]) -> set[int]:
-        """Not in a zip, which has checksums."""
         files = (each.format(first) for each, firsts in listing.chunks.items() for first in firsts)
         with self._naming(name):
-            return shards.lost_chunks(self.path / name, () if self._is_zip else files, described)
+            return shards.lost_chunks(partial(self._head, name), files, described)
 
     def check_exist(self, name: str, chunks: Iterable[str]) -> None:
         """zarr would give the fill value for one that is gone, a link to nothing, or empty."""
@@ -135,10 +134,28 @@ class Archive:
                 raise DataError(f"{file} is truncated")
 
     def check_blosc(self, name: str, chunks: list[str]) -> None:
-        for chunk in () if self._is_zip else chunks:  # a zip has checksums
-            with suppress(FileNotFoundError), open(self.path / name / chunk, "rb", 0) as file:
-                if os.fstat(file.fileno()).st_size < direct.blosc_size(file.read(16)):
-                    raise DataError(f"{file.name} is truncated")
+        for chunk in chunks:
+            with self._naming(name), suppress(FileNotFoundError):
+                header, size = self._head(name, chunk, 16)
+                if size < direct.blosc_size(header):
+                    raise ValueError(f"{chunk} is truncated")
+
+    def _head(self, name: str, chunk: str, size: int) -> tuple[bytes, int]:
+        """For a zip too, whose checksums do not show what was lost before it was made."""
+
+        def unzip(archive: zipfile.ZipFile) -> tuple[bytes, int] | None:
+            with suppress(KeyError):
+                info = archive.getinfo(f"{self._prefix}{name}/{chunk}")
+                with archive.open(info) as file:
+                    return file.read(size), info.file_size
+            return None
+
+        if self._is_zip:
+            if not (found := self._with_zip(unzip)):
+                raise FileNotFoundError(chunk)
+            return found
+        with open(self.path / name / chunk, "rb", 0) as file:
+            return file.read(size), file.seek(0, 2)
 
     def way_for(self, name: str, described: dict[str, Any], template: str) -> direct.Direct | None:
         """Shards in a zip are left to zarr."""
@@ -161,10 +178,13 @@ class Archive:
             return None
 
         if self._is_zip:
-            return self.memory.using("zip", lambda: zipfile.ZipFile(self.path), unzip)
+            return self._with_zip(unzip)
         with suppress(FileNotFoundError):
             return read_bytes(f"{self.path}/{file}")
         return None
+
+    def _with_zip(self, fn: Callable[[zipfile.ZipFile], Any]) -> Any:
+        return self.memory.using("zip", lambda: zipfile.ZipFile(self.path), fn)
 
     def use(self, name: str, fn: Callable[[Any], Any]) -> Any:
         """`fn` of the array of that name."""

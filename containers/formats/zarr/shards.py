@@ -3,14 +3,15 @@
 import math
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from containers.errors import import_extra
+
+Head = Callable[[str, int], tuple[bytes, int]]  # that many first bytes of a file, and its size
 
 _NOT_WRITTEN = np.iinfo(np.uint64).max
 _MOST_CHUNKS = 1 << 14
@@ -51,7 +52,7 @@ class Index(NamedTuple):
             return None if start == size == _NOT_WRITTEN else read(start, size)
 
 
-def lost_chunks(folder: Path, files: Iterable[str], described: dict[str, Any]) -> set[int]:
+def lost_chunks(head: Head, files: Iterable[str], described: dict[str, Any]) -> set[int]:
     """What truncated shards lack, by first coordinate. zarr would give other values for them."""
     lost, settings = set[int](), described["codecs"][0].get("configuration", {})
     # An index at the end is lost first, which its checksum shows.
@@ -62,9 +63,10 @@ def lost_chunks(folder: Path, files: Iterable[str], described: dict[str, Any]) -
     grid = described["chunk_grid"]["configuration"]["chunk_shape"] // inner
     size = 16 * math.prod(grid)
     for name in files:
-        with suppress(FileNotFoundError), open(folder / name, "rb") as file:
-            index = np.frombuffer(file.read(size).ljust(size, b"\x7f"), dtype).reshape(*grid, 2)
-            is_lost = (index[..., 0] != _NOT_WRITTEN) & (index.sum(-1, float) > file.seek(0, 2))
+        with suppress(FileNotFoundError):
+            start, total = head(name, size)
+            index = np.frombuffer(start.ljust(size, b"\x7f"), dtype).reshape(*grid, 2)
+            is_lost = (index[..., 0] != _NOT_WRITTEN) & (index.sum(-1, float) > total)
             first = int(re.findall(r"\d+", name)[0]) * grid[0]
             lost.update((first + np.nonzero(is_lost)[0]).tolist())
     return lost

@@ -101,7 +101,8 @@ def test_format_3_with_shards_is_read(root):
 
 @pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
 @pytest.mark.parametrize("index", ["start", "end"])
-def test_a_truncated_shard_is_named_and_harms_no_other(root, index):
+@pytest.mark.parametrize("form", [lambda root: root, zipped])
+def test_a_truncated_shard_is_named_and_harms_no_other(root, index, form):
     group = zarr.open_group(root, mode="w")
     group.create_array("meta/episode_ends", data=np.cumsum(LENGTHS))
     noise = np.random.default_rng(0).integers(1, 256, (20, 500), np.uint8)
@@ -111,7 +112,7 @@ def test_a_truncated_shard_is_named_and_harms_no_other(root, index):
     assert_holds(opened(root), LENGTHS, {"noise": noise})
     path = root / "data/noise/c/0/0"
     path.write_bytes(path.read_bytes()[:1200])
-    store = opened(root)
+    store = opened(form(root))
     with pytest.raises(DataError, match="data/noise.* in chunk 3"):
         store.read([7])
     assert (store.read([8, 19]).noise == noise[[8, 19]]).all()
@@ -292,14 +293,16 @@ def test_pickles_are_never_loaded(root, name, role):
 
 
 @pytest.mark.parametrize("compressor", ["Blosc", "Zstd"])
-def test_a_truncated_chunk_is_named_and_harms_no_other(root, compressor):
+@pytest.mark.parametrize("width", [250, 500])
+@pytest.mark.parametrize("form", [lambda root: root, zipped])
+def test_a_truncated_chunk_is_named_and_harms_no_other(root, compressor, width, form):
     buffer(root)
     noise = np.random.default_rng(0).integers(0, 256, (20, 500), np.uint8)  # Blosc just copies it
-    put(root, "data/noise", noise, (8, 500), getattr(numcodecs, compressor)())
+    put(root, "data/noise", noise, (8, width), getattr(numcodecs, compressor)())
     path = root / "data/noise/1.0"
     path.write_bytes(path.read_bytes()[:-100])
-    store = opened(root)
-    with pytest.raises(DataError, match=r"replay.zarr/data/noise.* in chunk 1"):
+    store = opened(path := form(root))
+    with pytest.raises(DataError, match=rf"{path.name}/data/noise.* in chunk 1"):
         store.read([8])
     assert (store.read([7, 16]).noise == noise[[7, 16]]).all()
 
