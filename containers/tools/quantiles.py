@@ -9,7 +9,7 @@ import numpy as np
 Table = tuple[np.ndarray, np.ndarray]  # sorted values, and how often each occurs
 
 # A table takes several calls for each column, so a wide key's short pieces are gathered first.
-_LOOSE_ROWS, _LOOSE_BYTES, _LOOSE_PIECES = 1 << 14, 256 << 20, 128
+_LOOSE_ROWS, _LOOSE_BYTES = 1 << 14, 256 << 20
 
 
 class Distribution(NamedTuple):
@@ -17,20 +17,23 @@ class Distribution(NamedTuple):
 
     tables: list[list[Table]]  # for each column; merged only now and then
     loose: list[np.ndarray]  # `[columns, rows]`, in no table yet
+    loose_rows: int = 0
+    loose_bytes: int = 0
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Distribution":
         """From `[rows, columns]`."""
         if len(values) < _LOOSE_ROWS:
-            return cls([], [values.T.copy()])
+            return cls([], [values.T.copy()], len(values), values.nbytes)
         return cls([[table_of(column)] for column in values.T], [])
 
     def plus(self, other: "Distribution") -> "Distribution":
         pairs = zip_longest(self.tables, other.tables, fillvalue=list[Table]())
         tables = [_tidied(a + b) for a, b in pairs] if other.tables else self.tables
-        loose = self.loose + other.loose
-        both = Distribution(tables, [np.hstack(loose)] if len(loose) > _LOOSE_PIECES else loose)
-        rows, size = sum(each.shape[1] for each in loose), sum(each.nbytes for each in loose)
+        rows, size = self.loose_rows + other.loose_rows, self.loose_bytes + other.loose_bytes
+        both = Distribution(
+            tables, self.loose + (other.loose if other.loose_rows else []), rows, size
+        )
         if rows < _LOOSE_ROWS and size < _LOOSE_BYTES:
             return both
         return Distribution(list(map(_tidied, both._columns())), [])

@@ -25,7 +25,6 @@ def assert_describes(found, values):
 @pytest.mark.parametrize("loose_rows", [1, 40, 300, 5000])
 def test_episodes_of_900_and_100_frames_give_true_quantiles(workers, loose_rows, monkeypatch):
     monkeypatch.setattr("containers.tools.quantiles._LOOSE_ROWS", loose_rows)
-    monkeypatch.setattr("containers.tools.quantiles._LOOSE_PIECES", 4)
     monkeypatch.setattr(statistics, "_PIECE_BYTES", 1000)
     rng = np.random.default_rng(0)
     action = np.r_[rng.random((900, 3)), 10 + rng.random((100, 3))].astype(np.float32)
