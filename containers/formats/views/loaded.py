@@ -45,7 +45,10 @@ class Loaded(View):
         room = machine.memory().limit * _SHARE_OF_MEMORY / machine.local_ranks()
         everything, modest = self._sequences.total, min(room, _MOST_REMEMBERED)
         left = modest - sum(_VECTOR_BYTES.copy().values())
-        fields = _fitting(store, room / max(total, 1), left / max(everything, 1))
+        # An entry has all sequences, so that one serves every split.
+        held = everything if 2 * total >= everything else total
+        for_vectors = min(modest / max(everything, 1), left / max(held, 1))
+        fields = _fitting(store, room / max(total, 1), for_vectors)
         widths = [max(byte_size(field), 8) for field in fields.values()]
         super().__init__(store, fields)
         self.in_memory, self.worth_loading = {*store.in_memory, *fields}, ()
@@ -53,8 +56,7 @@ class Loaded(View):
         # What to add to a frame's number for its row, where its sequence is loaded.
         self._shifts = np.zeros(len(store.lengths), np.int64)
         self._is_loaded = np.zeros(len(store.lengths), bool)
-        # An entry has all sequences, so that one serves every split.
-        is_worth_all = 2 * total >= everything and 0 < everything * sum(widths) <= modest
+        is_worth_all = held == everything and 0 < everything * sum(widths) <= modest
         entry = store.entry_for(list(fields)) if is_worth_all else None
         vectors = sum(width for width in widths if width > SMALL_BYTES)
         _VECTOR_BYTES[id(self)] = vectors * (everything if entry else total)

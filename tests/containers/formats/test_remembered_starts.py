@@ -75,7 +75,9 @@ def test_embeddings_are_held_within_one_allowance_for_all_loaders(tmp_path, monk
     for _ in range(2):
         loaders = [SeqDataLoader(path, 4, 3, shuffle=False, num_workers=0) for _ in range(2)]
         assert list(map(decoded, loaders)) == [0, 12]
-        del loaders
+        with SeqDataLoader(path, 1, 3, sequences=[2], num_workers=0) as few:
+            assert len(list(few)) == 1 and few.stats()["frames_decoded"] == 0
+        del loaders, few
         gc.collect()
 
 
