@@ -301,8 +301,8 @@ def test_a_truncated_chunk_is_named_and_harms_no_other(root, compressor, width, 
     put(root, "data/noise", noise, (8, width), getattr(numcodecs, compressor)())
     path = root / "data/noise/1.0"
     path.write_bytes(path.read_bytes()[:-100])
-    store = opened(path := form(root))
-    with pytest.raises(DataError, match=rf"{path.name}/data/noise.* in chunk 1"):
+    store = opened(form(root))
+    with pytest.raises(DataError, match=r"replay.zarr(.zip)?/data/noise.* in chunk 1"):
         store.read([8])
     assert (store.read([7, 16]).noise == noise[[7, 16]]).all()
 
