@@ -124,9 +124,10 @@ def _is_dense(array: np.ndarray) -> bool:
 
 def copy_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
     """`out[targets] = source[rows]` for at least one row, by the quickest way."""
-    if is_consecutive(targets):
+    is_small = source[:1].nbytes < 4096
+    if is_consecutive(targets) and (is_small or source.flags.c_contiguous):
         gather(source, rows, out[targets[0] : targets[-1] + 1])
-    elif source[:1].nbytes < 4096:
+    elif is_small:
         scatter(source.take(rows, axis=0) if _is_dense(source) else source[rows], out, targets)
     else:  # for large rows a loop is cheaper than the copy in between
         for row, target in zip(rows.tolist(), targets.tolist(), strict=True):

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from containers.schema import byte_size, is_numeric
+from containers.schema import Arrays, Field, byte_size, is_numeric
 from containers.store import FormatStore
 from dataloader.graph.batch import Batch
 from dataloader.graph.mapping import Map
 from dataloader.graph.node import Node, Request
+from dataloader.graph.reader import Reader
 from dataloader.graph.shuffle import Shuffle
 from dataloader.graph.sources import StoreSource
 from dataloader.graph.window import Window
@@ -49,9 +50,20 @@ class Cache(Node):
         """Below a cache there are no epochs, or a hit and a miss could differ."""
         return request.at(request.positions, np.broadcast_to(np.int64(0), len(request)))
 
+    def write(
+        self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader
+    ) -> None:
+        found = reader.in_columns(self, request)
+        if found and found[0] == fields and (is_held := found[1]).any():
+            reader.fill(self, request[is_held], out)
+            request = request[~is_held]
+        if len(request):
+            super().write(request, fields, out, reader)
+
     def worth_keeping(self, keys: tuple[str, ...] | None) -> tuple[str, ...]:
         """Those of `keys` (all for None) that have a fixed size and are costly to read."""
-        schema = self.schema or {}
+        if (schema := self.schema) is None:
+            return ()
         if self.device_keys:
             return tuple(key for key in keys or schema if key in self.device_keys)
         return tuple(

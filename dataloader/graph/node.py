@@ -192,3 +192,12 @@ class Node:
         yield self, request
         for child, part in self.locate(request):
             yield from child.trace(part)
+
+
+class Redirect(Node):
+    """Its items are those of its one child, at the positions that `redirect` gives."""
+
+    def write(
+        self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader
+    ) -> None:
+        reader.write(self.child, self.redirect(request), fields, out)

@@ -8,6 +8,8 @@ from contextlib import ExitStack
 from itertools import chain
 from typing import Any, TypeVar
 
+import numpy as np
+
 from containers.errors import add_context
 from containers.schema import Arrays, Field, allocate
 from dataloader.graph.node import Node, Request
@@ -15,6 +17,7 @@ from dataloader.graph.seeding import keeping_globals
 from dataloader.graph.trees import Layout, rows_of, write_row
 
 T = TypeVar("T")
+InColumns = tuple[dict[str, Field], np.ndarray]
 
 
 class Reader:
@@ -45,6 +48,10 @@ class Reader:
         assert node.schema is not None
         self.fill(node, request.into(), out := allocate(node.schema, len(request)))
         return out
+
+    def in_columns(self, node: Node, request: Request) -> InColumns | None:
+        """For a node without a schema: fields, and which items `fill` can give with them."""
+        return None
 
     def parts(self, node: Node, request: Request) -> list[Request]:
         """How best to read those, for a caller that is done with a part before the next."""

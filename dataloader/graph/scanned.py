@@ -12,7 +12,7 @@ from dataloader.graph import trees
 from dataloader.graph.batch import Batch
 from dataloader.graph.hashing import digest
 from dataloader.graph.mapping import Map
-from dataloader.graph.node import Node, Request
+from dataloader.graph.node import Node, Redirect, Request
 from dataloader.graph.reader import Reader, evaluate
 from dataloader.graph.selection import Take
 from dataloader.graph.shuffle import Shuffle
@@ -94,7 +94,7 @@ class _Counted(Node):
         return request.at(self._place(request)[0])
 
 
-class Filter(_Counted):
+class Filter(_Counted, Redirect):
     """`counts` is 1 for an item that is kept, and 0 for the others."""
 
     def run_lengths(self, close_gaps: bool) -> np.ndarray:

@@ -4,10 +4,10 @@ import numpy as np
 
 from containers.index_map import Spans
 from dataloader.graph.hashing import digest
-from dataloader.graph.node import Located, Node, Request
+from dataloader.graph.node import Located, Node, Redirect, Request
 
 
-class Slice(Node):
+class Slice(Redirect):
     def __init__(self, child: Node, index: slice) -> None:
         super().__init__(child)
         self.text = ":".join("" if n is None else str(n) for n in (index.start, index.stop))
@@ -48,7 +48,7 @@ class Shard(Slice):
     run_lengths = Node.run_lengths
 
 
-class Take(Node):
+class Take(Redirect):
     """The items at listed positions."""
 
     def __init__(self, child: Node, positions: np.ndarray) -> None:
@@ -71,7 +71,7 @@ class Take(Node):
         return np.diff(np.r_[0, np.flatnonzero(breaks) + 1, len(run)])
 
 
-class Repeat(Node):
+class Repeat(Redirect):
     """Each pass is an epoch of its own to the nodes below, so it is shuffled and drawn anew."""
 
     def __init__(self, child: Node, count: int | None) -> None:

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from dataloader.graph.hashing import below, mix, permute
-from dataloader.graph.node import Node, Request
+from dataloader.graph.node import Node, Redirect, Request
 from dataloader.graph.sources import decoded_in_groups
 from dataloader.graph.window import OnePerSequence, Window
 
@@ -19,7 +19,7 @@ LEAST_ROWS, AMPLE_ROWS = 1.3, 1.5
 _LONGEST_SLIDING = 12
 
 
-class Shuffle(Node):
+class Shuffle(Redirect):
     """A uniform permutation, new each epoch."""
 
     def __init__(self, child: Node, seed: int) -> None:

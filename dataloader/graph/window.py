@@ -1,6 +1,7 @@
 """Window: frames at fixed offsets from an anchor, within one run of consecutive frames."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ from containers.index_map import Spans
 from containers.keys import INFO, PRESENT
 from containers.schema import Arrays, cast, is_consecutive, scatter
 from dataloader.graph.hashing import mix
-from dataloader.graph.node import Located, Node, Request
+from dataloader.graph.node import Located, Node, Redirect, Request
 from dataloader.graph.reader import Reader
 from dataloader.graph.sampling import Fill, Offsets, Sampling
-from dataloader.graph.trees import arrays_of, map_leaves
+from dataloader.graph.trees import arrays_of, map_leaves, rows_of
 
 _LONG_VECTOR = 256  # values; not bytes, or the order would depend on a format's dtypes
 
@@ -33,6 +34,7 @@ class Window(Node):
         self.firsts, counts = sampling.anchors(self.lengths)
         self.runs, self.windows = Spans(self.lengths), Spans(counts)
         self.length = self.windows.total
+        self._twin: Window | None = None
         if child.schema is not None:
             self._plan(child.schema)
 
@@ -130,7 +132,42 @@ class Window(Node):
             return request.epochs.repeat(width)
         return np.broadcast_to(np.int64(0), len(request) * width)
 
+    def _by_columns(self, request: Request, reader: Reader) -> tuple["Window", np.ndarray] | None:
+        """After a function: a twin with a schema, and which windows it can fill from a cache."""
+        [(_, part)] = self.locate(request)
+        if not (found := reader.in_columns(self.child, part)):
+            return None
+        fields, is_held = found[0], np.min(found[1].reshape(len(request), -1), axis=1)
+        if not is_held.any():
+            return None
+        if self._twin is None:
+            try:
+                (twin := copy(self))._plan(fields)
+            except ValueError:  # the long way copes with it, or explains it
+                return None
+            self._twin = twin
+        return self._twin, is_held
+
+    def write(
+        self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader
+    ) -> None:
+        if (found := self._by_columns(request, reader)) and found[0].schema == fields:
+            twin, is_held = found
+            twin.fill(request[is_held], out, reader)
+            request = request[~is_held]
+        if len(request):
+            super().write(request, fields, out, reader)
+
     def items(self, request: Request, reader: Reader) -> list[Any]:
+        if not (found := self._by_columns(request, reader)):
+            return self._stacked(request, reader)
+        twin, is_held = found
+        assert twin.schema is not None
+        held = iter(rows_of(reader.table(twin, request[is_held]), twin.schema, is_held.sum()))
+        others = iter(self._stacked(request[~is_held], reader) if not is_held.all() else ())
+        return [next(held if each else others) for each in is_held.tolist()]
+
+    def _stacked(self, request: Request, reader: Reader) -> list[Any]:
         anchors = self._anchors(request)
         part, is_pad = self._part(request, anchors, self.union, None)
         distinct, inverse = part.distinct()
@@ -143,8 +180,7 @@ class Window(Node):
                 raise TypeError("offsets needs items that are mappings; use a window size")
             window, masks = self._pick_offsets(window, is_pad[at])
             if isinstance(window, Container):
-                window = window.merge(masks)
-                window[f"{INFO}/sequence"], window[f"{INFO}/frame"] = sequence, frame
+                window = window.merge({f"{INFO}/sequence": sequence, f"{INFO}/frame": frame}, masks)
             windows.append(window)
         return windows
 
@@ -159,7 +195,8 @@ class Window(Node):
             masks[self._mask_key(key)] = mask = is_pad[columns]
             if fill != "edge":
                 leaf[mask] = _filler(key, fill, leaf.dtype)
-            return leaf
+            # Text is as wide as what is left of it, as when it comes from columns.
+            return leaf.astype(object).astype(str) if leaf.dtype.kind == "U" else leaf
 
         return map_leaves(pick, window), masks
 
@@ -170,7 +207,7 @@ class Window(Node):
         return self.child.describe(self._part(request, self._anchors(request), self.union, None)[0])
 
 
-class OnePerSequence(Node):
+class OnePerSequence(Redirect):
     """Of each sequence's windows one, drawn anew in each epoch."""
 
     def __init__(self, child: Window, seed: int) -> None:

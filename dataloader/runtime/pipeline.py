@@ -26,7 +26,7 @@ from dataloader.runtime.pace import Pace
 from dataloader.runtime.pool import InlinePool, WorkerPool
 from dataloader.runtime.schedule import Schedule, joined
 from dataloader.runtime.slots import Slots
-from dataloader.runtime.tasks import Fill, Order, Produce, Sample
+from dataloader.runtime.tasks import Fill, Order, Produce, Sample, Sampled
 from dataloader.runtime.workspace import Reply, Task
 
 
@@ -263,11 +263,12 @@ class Pipeline:
             job.pieces.append((rows, reply.value.content))
             job.substituted |= reply.value.substituted
 
-    def _sample(self, number: int) -> tuple[int, np.ndarray] | None:
+    def _sample(self, number: int) -> Sampled | None:
         length = self._schedule.node.walk()[number].finite_length("cache")
         for position in sorted({0, length // 2, length - 1}) if length else ():
             if (reply := self.tasks.run(Sample(number, position))).error is None:
-                return position, reply.value
+                sampled: Sampled = reply.value
+                return sampled
         return None
 
     def _submit(self, job: Job, task: Task, kind: type, units: int, handle: Handler) -> None:

@@ -1,5 +1,6 @@
 """What a worker can be asked to do. Running any task again gives the same bytes."""
 
+import math
 import pickle
 from collections.abc import Callable
 from functools import lru_cache
@@ -12,7 +13,8 @@ from containers.schema import Arrays, Field, allocate, is_numeric
 from dataloader.graph.hashing import below
 from dataloader.graph.node import Request
 from dataloader.runtime.arena import Region, table
-from dataloader.runtime.cache.shelf import NO_ROW, ROW_OF, Shelf, dump_item
+from dataloader.runtime.cache.items import RowFormat
+from dataloader.runtime.cache.shelf import NO_ROW, ROW_OF, Shelf
 from dataloader.runtime.parcel import Packer
 from dataloader.runtime.workspace import Lookup, Workspace
 
@@ -56,12 +58,12 @@ class Fill(NamedTuple):
             space.arena.prepare(self.shelf.region, columns, request.rows)
             space.fill(cache.child, request, columns)
             return fits
-        pickles = self.shelf.pickles(space.arena)
+        items = self.shelf.items(space.arena)
         for at, item in enumerate(space.each(cache.child, request)):
-            data = dump_item(item)
-            fits[at] = len(data) <= pickles.shape[1]
+            data = self.shelf.format.dump(item, items.shape[1])
+            fits[at] = len(data) <= items.shape[1]
             if fits[at]:
-                pickles[request.rows[at], : len(data)] = data
+                items[request.rows[at], : len(data)] = data
         return fits
 
 
@@ -77,8 +79,15 @@ class Fills(NamedTuple):
         return [fill.run(space) for fill in self.fills]
 
 
+class Sampled(NamedTuple):
+    position: int
+    pickled_format: bytes
+    row: np.ndarray
+    width: int  # what an item of this size needs, whether or not it suits the format
+
+
 class Sample(NamedTuple):
-    """Gives one item of a cache node, pickled."""
+    """Gives one item of a cache node, after which its rows are made."""
 
     node: int
     position: int
@@ -86,8 +95,11 @@ class Sample(NamedTuple):
     def subject(self) -> tuple[int, Request]:
         return self.node, Request.of([self.position])
 
-    def run(self, space: Workspace) -> np.ndarray:
-        return dump_item(space.items(space.nodes[self.node], Request.of([self.position]))[0])
+    def run(self, space: Workspace) -> Sampled:
+        [item] = space.items(space.nodes[self.node], Request.of([self.position]))
+        row_format = RowFormat.for_item(item)
+        row, bare = row_format.dump(item, math.inf), row_format.dump(item, 0)
+        return Sampled(self.position, pickle.dumps(row_format), row, max(len(row), len(bare)))
 
 
 class Order(NamedTuple):

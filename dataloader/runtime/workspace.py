@@ -11,11 +11,11 @@ import numpy as np
 from containers.schema import Arrays, Field, byte_size, copy_rows
 from dataloader.graph.cache import Cache
 from dataloader.graph.mapping import Map
-from dataloader.graph.node import Node, Request
-from dataloader.graph.reader import Reader, evaluate
+from dataloader.graph.node import Node, Redirect, Request
+from dataloader.graph.reader import InColumns, Reader, evaluate
 from dataloader.graph.sources import IndexableSource
 from dataloader.runtime.arena import Arena
-from dataloader.runtime.cache.shelf import Shelf, load_item
+from dataloader.runtime.cache.shelf import Shelf
 from dataloader.runtime.environment import HEAP_ARRAY, HEAP_TOTAL
 from dataloader.runtime.heartbeat import Heartbeat
 
@@ -103,6 +103,9 @@ class Workspace(Reader):
             node.fill(request, out, self)
             return
         shelf, rows = found
+        if node.schema is None:
+            shelf.format.copy(shelf.items(self.arena), rows, out, request.rows)
+            return
         if not (hit := rows >= 0).all():
             node.fill(request[~hit], out, self)
             request, rows = request[hit], rows[hit]
@@ -121,8 +124,17 @@ class Workspace(Reader):
         if node.schema is not None or not (found := self._rows(node, request)):
             return super().items(node, request)
         shelf, rows = found
-        pickles, fresh = shelf.pickles(self.arena), iter(super().items(node, request[rows < 0]))
-        return [load_item(pickles[row]) if row >= 0 else next(fresh) for row in rows.tolist()]
+        load, table = shelf.format.load, shelf.items(self.arena)
+        fresh = iter(super().items(node, request[rows < 0]))
+        return [load(table[row]) if row >= 0 else next(fresh) for row in rows.tolist()]
+
+    def in_columns(self, node: Node, request: Request) -> InColumns | None:
+        while isinstance(node, Redirect):
+            node, request = node.child, node.redirect(request)
+        if not (found := self._rows(node, request)) or not found[0].format.fields:
+            return None
+        shelf, rows = found
+        return shelf.format.fields, shelf.format.have_columns(shelf.items(self.arena), rows)
 
     def parts(self, node: Node, request: Request) -> list[Request]:
         """A few large items at a time, since fresh pages cost more than the copy from the cache."""

@@ -1,6 +1,7 @@
 """The frame cache: one, in shared memory, planned by the parent from the known order.
 
     shelf       the rows that hold one cache node's items, or one group of its keys
+    items       how an item that a function made lies in its row
     plan        which frame is in which row, and what to give up for what
     forecast    which frames the coming steps need
     planner     the parent's side: turns a step into rows to fill and rows to read

@@ -26,7 +26,7 @@ from dataloader.runtime.cache.plan import (
 )
 from dataloader.runtime.cache.shelf import NO_ROW, Shelf, fields_of
 from dataloader.runtime.schedule import Schedule, Step
-from dataloader.runtime.tasks import Fill
+from dataloader.runtime.tasks import Fill, Sampled
 from dataloader.runtime.workspace import Lookup
 
 # A plan sees between half and all of this many reads per row ahead.
@@ -36,7 +36,7 @@ _BOOKKEEPING_PER_ROW = 160
 _NARROW_PARTS = 32  # a shelf gets about one of so many parts of the budget, however narrow
 _SAMPLED_ITEMS = 1024
 
-Sampler = Callable[[int], tuple[int, np.ndarray] | None]
+Sampler = Callable[[int], Sampled | None]
 
 
 class Claim(NamedTuple):
@@ -104,7 +104,7 @@ def _row_counts(cache: Cache, budget: int, widths: dict[ShelfName, int]) -> dict
 
 class CachePlanner:
     def __init__(self, schedule: Schedule, arena: Arena, sample: Sampler) -> None:
-        """`sample` gives the position and pickle of one item of a node, to size its rows."""
+        """`sample` gives one item of a node, to size its rows."""
         self._schedule = schedule
         self._shelves: dict[ShelfName, tuple[Shelf, RowPlan | WholePlan]] = {}
         # For a cache on the device: each key's field, and its rows over all shelves.
@@ -117,7 +117,7 @@ class CachePlanner:
             if keys:
                 widths[node, keys] = sum(map(byte_size, fields_of(node, keys).values()))
             elif found := samples[node]:  # with room for text that is a little longer
-                widths[node, keys] = len(found[1]) + max(len(found[1]) // 32, 256)
+                widths[node, keys] = found.width + max(found.width // 32, 256)
         self._row_costs: Counter[Cache] = Counter()
         for (node, _), width in widths.items():
             self._row_costs[node] += width + _BOOKKEEPING_PER_ROW
@@ -132,12 +132,13 @@ class CachePlanner:
                 firsts = self._add_device_rows(node, keys, rows) if node.device_keys else ()
                 shelf = Shelf(nodes.index(node), keys, rows, arena.allocate(size), firsts)
                 plan = WholePlan(rows) if rows == node.bound else RowPlan(rows, bool(firsts))
-                self._shelves[node, keys] = shelf, plan
                 if found := samples.get(node):
-                    first = plan.admit(Uses(np.array([found[0]])), 0, 1)
-                    shelf.pickles(arena)[first.rows[0], : len(found[1])] = found[1]
+                    shelf = shelf._replace(pickled_format=found.pickled_format)
+                    first = plan.admit(Uses(np.array([found.position])), 0, 1)
+                    shelf.items(arena)[first.rows[0], : len(found.row)] = found.row
                     plan.states[first.rows] = SOUND
                     plan.release(first.pinned)
+                self._shelves[node, keys] = shelf, plan
 
     def _add_device_rows(self, node: Cache, keys: tuple[str, ...], rows: int) -> tuple[int, ...]:
         firsts = []

@@ -68,7 +68,11 @@ def test_every_kind_of_node_is_covered():
         return {kind for sub in base.__subclasses__() for kind in {sub} | kinds(sub)}
 
     covered = {type(node) for make in GRAPHS.values() for node in make()._node.walk()}
-    assert {kind.__name__ for kind in kinds(Node) - covered} == {"_Counted", "Transform"}
+    assert {kind.__name__ for kind in kinds(Node) - covered} == {
+        "_Counted",
+        "Redirect",
+        "Transform",
+    }
 
 
 @pytest.mark.parametrize("name", GRAPHS)

@@ -1,0 +1,113 @@
+"""How an item that a function made lies in a row of the cache.
+
+It is pickled, so a hit has exactly the types of a miss. If it is a mapping like the cache's first
+item, its leaves lie ahead of the pickle in fixed places, from which many rows are copied at once:
+
+    where the item's pickle starts | numbers | a pickle of the texts | the item without its arrays
+"""
+
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from containers import Container
+from containers.schema import TEXT, Arrays, Field, byte_size, copy_rows, field_of
+from dataloader.graph.trees import copy_arrays, map_leaves
+
+_HEAD = 8
+
+
+class RowFormat:
+    def __init__(self, fields: dict[str, Field]) -> None:
+        self.fields, self._places, self._end = fields, dict[str, slice](), _HEAD
+        for key, field in fields.items():
+            if field.dtype != TEXT:
+                self._places[key] = slice(self._end, self._end + byte_size(field))
+                self._end += byte_size(field)
+
+    @classmethod
+    def for_item(cls, item: Any) -> "RowFormat":
+        leaves = _plain_leaves(item)
+        try:
+            Container(leaves)
+        except ValueError:  # a dict whose keys are no key chains
+            leaves = {}
+        return cls({key: field_of(leaf) for key, leaf in leaves.items()})
+
+    def dump(self, item: Any, room: float) -> np.ndarray:
+        """The row's bytes. They exceed `room` only if a mere pickle does."""
+        leaves = _plain_leaves(item) if self.fields else {}
+        found = [(key, field_of(leaf)) for key, leaf in leaves.items()]
+        if found and found == list(self.fields.items()):
+            texts = {key: leaf.tolist() for key, leaf in leaves.items() if key not in self._places}
+            numbers = [leaves[key].tobytes() for key in self._places]
+            row = _row([*numbers, pickle.dumps(texts)], map_leaves(self._taken_out, item))
+            if len(row) <= room:
+                return row
+        return _row([], copy_arrays(item))  # as a miss has it: plain dicts, and arrays in C order
+
+    def _taken_out(self, key: str, leaf: Any) -> Any:
+        return ... if type(leaf) is np.ndarray and key in self._places else leaf
+
+    def load(self, row: np.ndarray) -> Any:
+        def put_back(key: str, leaf: Any) -> Any:
+            if leaf is not ...:
+                return leaf
+            field = self.fields[key]
+            return np.ndarray(field.shape, field.dtype, row, self._places[key].start).copy()
+
+        start = int.from_bytes(row.data[:_HEAD], "little")
+        item = pickle.loads(row.data[start:])  # which ignores the rest of the row
+        return item if start == _HEAD else map_leaves(put_back, item)
+
+    def have_columns(self, table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Which of these rows can be given to `copy`. A row of -1 cannot."""
+        return (rows >= 0) & (table[:, :_HEAD].view("<i8")[rows, 0] > _HEAD)
+
+    def copy(self, table: np.ndarray, rows: np.ndarray, out: Arrays, targets: np.ndarray) -> None:
+        assert self.have_columns(table, rows).all()
+        for key in out.keys() & self._places.keys():
+            field = self.fields[key]
+            column = table[:, self._places[key]].view(field.dtype)
+            copy_rows(column.reshape(len(table), *field.shape), rows, out[key], targets)
+        if text_keys := out.keys() - self._places.keys():
+            for row, target in zip(rows.tolist(), targets.tolist(), strict=True):
+                texts = pickle.loads(table[row, self._end :].data)
+                for key in text_keys:
+                    out[key][target] = texts[key]
+
+
+unpickle_format: Callable[[bytes], RowFormat] = lru_cache(pickle.loads)
+
+
+def _row(ahead: list[bytes], item: Any) -> np.ndarray:
+    start = (_HEAD + sum(map(len, ahead))).to_bytes(_HEAD, "little")
+    return np.frombuffer(b"".join([start, *ahead, cloudpickle.dumps(item, protocol=5)]), np.uint8)
+
+
+def _plain_leaves(item: Any) -> Arrays:
+    """Those of nested mappings of numbers and text, by key chain. Of anything else, none."""
+    pairs = list(_walk(item, "")) if isinstance(item, Mapping) else []
+    leaves = {key: array for key, leaf in pairs if (array := _plain_array(leaf)) is not None}
+    return leaves if len(leaves) == len(pairs) else {}
+
+
+def _plain_array(leaf: Any) -> np.ndarray | None:
+    if not (type(leaf) in (np.ndarray, bool, int, float, str) or isinstance(leaf, np.generic)):
+        return None
+    array = np.asarray(leaf)
+    return array if array.dtype.kind in "biufcU" and array.dtype.isnative and array.size else None
+
+
+def _walk(mapping: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in mapping._items.items() if type(mapping) is Container else mapping.items():
+        if type(name) is not str or not name:
+            yield prefix, None
+        elif type(value) is not np.ndarray and isinstance(value, Mapping):
+            yield from _walk(value, f"{prefix}{name}/")
+        else:
+            yield prefix + name, value
