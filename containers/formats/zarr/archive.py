@@ -4,11 +4,12 @@ import json
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from containers.files import read_bytes
 from containers.formats import paths
 from containers.formats.recent import Memory
 from containers.formats.tracks import Findings
-from containers.formats.zarr import direct, shards
+from containers.formats.zarr import direct, truncation
 
 ENDS = "meta/episode_ends"
 
@@ -121,7 +122,7 @@ class Archive:
     def lost_in_shards(self, name: str, listing: Listing, described: dict[str, Any]) -> set[int]:
         files = (each.format(first) for each, firsts in listing.chunks.items() for first in firsts)
         with self._naming(name):
-            return shards.lost_chunks(partial(self._head, name), files, described)
+            return truncation.lost_chunks(partial(self._peek, name), files, described)
 
     def check_exist(self, name: str, chunks: Iterable[str]) -> None:
         """zarr would give the fill value for one that is gone, a link to nothing, or empty."""
@@ -133,29 +134,35 @@ class Archive:
             if zipped in self._empty if self._is_zip else not os.path.getsize(file):
                 raise DataError(f"{file} is truncated")
 
-    def check_blosc(self, name: str, chunks: list[str]) -> None:
+    def check_whole(self, name: str, chunks: list[str], codec: str) -> None:
         for chunk in chunks:
             with self._naming(name), suppress(FileNotFoundError):
-                header, size = self._head(name, chunk, 16)
-                if size < direct.blosc_size(header):
-                    raise ValueError(f"{chunk} is truncated")
+                if truncation.is_cut(partial(self._peek, name, chunk), codec):
+                    raise ValueError(f"{chunk} is truncated or damaged")
 
-    def _head(self, name: str, chunk: str, size: int) -> tuple[bytes, int]:
+    def _peek(self, name: str, chunk: str, size: int) -> tuple[bytes, int]:
         """For a zip too, whose checksums do not show what was lost before it was made."""
 
+        def peek(file: IO[bytes], total: int) -> tuple[bytes, int]:
+            file.seek(0 if size > 0 else max(total + size, 0))
+            return file.read(abs(size)), total
+
         def unzip(archive: zipfile.ZipFile) -> tuple[bytes, int] | None:
-            with suppress(KeyError):
+            try:
                 info = archive.getinfo(f"{self._prefix}{name}/{chunk}")
                 with archive.open(info) as file:
-                    return file.read(size), info.file_size
-            return None
+                    return peek(file, info.file_size)
+            except KeyError:
+                return None
+            except (zipfile.BadZipFile, zlib.error):  # which must not cost the other files
+                return b"", 0
 
         if self._is_zip:
             if not (found := self._with_zip(unzip)):
                 raise FileNotFoundError(chunk)
             return found
         with open(self.path / name / chunk, "rb", 0) as file:
-            return file.read(size), file.seek(0, 2)
+            return peek(file, file.seek(0, 2))
 
     def way_for(self, name: str, described: dict[str, Any], template: str) -> direct.Direct | None:
         """Shards in a zip are left to zarr."""

@@ -5,13 +5,14 @@ zarr 3 takes about half a millisecond for each read, many times what a picture's
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from containers.errors import import_extra
 from containers.formats.zarr.shards import Index
+from containers.formats.zarr.truncation import is_cut, peek_at, short_name
 
 _COMPRESSORS = ("blosc", "gzip", "zstd")  # those that format 3 shares with numcodecs
 
@@ -31,7 +32,7 @@ class Direct:
 
     def decode(self, data: bytes) -> np.ndarray:
         if self.compressor:
-            if self.compressor["id"] == "blosc" and len(data) < blosc_size(data):
+            if is_cut(partial(peek_at, data), short_name(self.compressor["id"])):
                 raise ValueError("it is truncated")
             data = self._codec.decode(data)
         found = np.frombuffer(data, np.uint8)
@@ -50,11 +51,6 @@ class Direct:
         return (
             np.full(self.shape, self.fill_value, self.dtype) if data is None else self.decode(data)
         )
-
-
-def blosc_size(header: bytes) -> int:
-    """Blosc trusts this, and would decode whatever lies behind a truncated chunk."""
-    return max(int.from_bytes(header[12:16], "little"), 16)
 
 
 def way_for(array: Any, described: dict[str, Any], template: str) -> Direct | None:

@@ -10,7 +10,7 @@ import numpy as np
 from containers.errors import DataError
 from containers.formats import paths
 from containers.formats.tracks import Findings, Track, TrackStore, read_chunked
-from containers.formats.zarr import direct
+from containers.formats.zarr import direct, truncation
 from containers.formats.zarr.archive import ENDS, Archive, Listing
 from containers.index_map import Spans
 from containers.schema import Field, byte_size, is_consecutive
@@ -36,9 +36,8 @@ class _Array:
         if len(listing.chunks) == len(listing.metadata) == 1 and name != ENDS:
             [template] = listing.chunks
             self._way = archive.way_for(name, described, template)
-        [*_, last] = described.get("codecs") or [described.get("compressor") or {}]
-        codec = last.get("id") or last.get("name")
-        self._blosc_files = sorted(listing.chunks) if codec == "blosc" else []
+        self._codec = codec = truncation.last_codec(described)
+        self._doubtful = sorted(listing.chunks) if codec in truncation.LENIENT_CODECS else []
         is_sharded = codec == "sharding_indexed"
         self._lost = archive.lost_in_shards(name, listing, described) if is_sharded else set()
         self.has_sound_shards, self.is_direct = is_sharded and not self._lost, bool(self._way)
@@ -56,9 +55,9 @@ class _Array:
             return array.get_basic_selection(slice(first, first + step), out=out)
 
         if first // step in self._lost:
-            raise DataError(f"a shard of {self.archive.path}/{self.name} is truncated")
-        files = [template.format(first // step) for template in self._blosc_files]
-        self.archive.check_blosc(self.name, files)
+            raise DataError(f"a shard of {self.archive.path}/{self.name} is truncated or damaged")
+        files = [template.format(first // step) for template in self._doubtful]
+        self.archive.check_whole(self.name, files, self._codec)
         self.check_files(first, first)
         return self.archive.use(self.name, read)
 

@@ -2,6 +2,7 @@ import json
 import pickle
 import shutil
 import sys
+import zipfile
 
 import imagecodecs
 import numpy as np
@@ -168,6 +169,67 @@ def test_a_shard_of_no_bytes_is_no_run_of_zeros(root, form, width):
     for frames in [range(8, 16), [9]]:
         with pytest.raises(DataError, match="truncated"):
             store.read(frames)
+
+
+@pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
+@pytest.mark.parametrize("form", [lambda root: root, zipped])
+@pytest.mark.parametrize("cut", [1, 16, 32, 500])
+@pytest.mark.parametrize("last", [0, 7])
+def test_a_truncated_shard_without_a_checksum_is_named(root, form, cut, last):
+    group = zarr.open_group(root, mode="w")
+    group.create_array("meta/episode_ends", data=np.array([16]))
+    noise = np.random.default_rng(0).integers(1, 256, (16, 100), np.uint8)
+    noise[2:4], noise[:, 50:] = 0, last  # the first is not stored
+    codec = zarr.codecs.ShardingCodec(chunk_shape=(2, 100), index_codecs=[zarr.codecs.BytesCodec()])
+    group.create_array("data/x", data=noise, chunks=(8, 100), serializer=codec, compressors=None)
+    assert_holds(opened(root), [16], {"x": noise})
+    (path := root / "data/x/c/0/0").write_bytes(path.read_bytes()[:-cut])
+    store = opened(form(root))
+    for frame in range(8):
+        with pytest.raises(DataError, match="data/x is truncated"):
+            store.read([frame])
+    assert (store.read(range(8, 16)).x == noise[8:]).all()
+
+
+@pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
+def test_a_shard_that_fails_its_zips_checksum_harms_no_other(root):
+    group = zarr.open_group(root, mode="w")
+    group.create_array("meta/episode_ends", data=np.array([8]))
+    noise = np.random.default_rng(0).integers(1, 256, (8, 50), np.uint8)
+    options = {"chunks": (2, 50), "shards": {"shape": (4, 50), "index_location": "start"}}
+    group.create_array("data/x", data=noise, compressors=None, **options)
+    with zipfile.ZipFile(path := root.with_suffix(".zip"), "w") as stored:
+        for file in root.rglob("*"):
+            stored.write(file, file.relative_to(root))
+    path.write_bytes(path.read_bytes().replace(noise[1].tobytes(), bytes(50)))
+    with pytest.raises(DataError, match="damaged"):
+        opened(path).read([1])
+    assert (opened(path).read(range(4, 8)).x == noise[4:]).all()
+
+
+@pytest.mark.parametrize("form", [lambda root: root, zipped])
+@pytest.mark.parametrize("height", [16, 32])
+@pytest.mark.parametrize("codec", ["imagecodecs_jpeg", "imagecodecs_blosc", "blosc as a filter"])
+def test_truncation_is_found_for_each_codec_that_ignores_it(root, form, height, codec):
+    archive._zarr()  # which registers the codecs
+    noise = np.random.default_rng(0).integers(1, 256, (2, 32, 32, 3), np.uint8)
+    put(root, "meta/episode_ends", np.array([2]), (1,))
+    put(root, "data/x", noise, (1, height, 32, 3))
+    if codec.startswith("blosc"):
+        encoder = numcodecs.Blosc()
+        describe(root / "data/x", compressor=None, filters=[encoder.get_config()])
+    else:
+        encoder = numcodecs.get_codec({"id": codec})
+        describe(root / "data/x", compressor={"id": codec})
+    for frame, part in np.ndindex(2, 32 // height):
+        pixels = noise[frame, part * height : (part + 1) * height]
+        (root / f"data/x/{frame}.{part}.0.0").write_bytes(encoder.encode(pixels))
+    sound = opened(root).read([0, 1]).x
+    (path := root / "data/x/0.0.0.0").write_bytes(path.read_bytes()[:-100])
+    store = opened(form(root))
+    with pytest.raises(DataError, match="data/x.*truncated.* in chunk 0"):
+        store.read([0])
+    assert (store.read([1]).x == sound[1]).all()
 
 
 def test_jpeg_xl_as_umi_writes_it_stays_red(root):
