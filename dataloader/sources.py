@@ -107,7 +107,15 @@ def opened(source: Any) -> FormatStore:
     return as_format_store(open_store(source) if isinstance(source, str | os.PathLike) else source)
 
 
-def store_source(
+def store_source(source: Any, **choices: Any) -> StoreSource:
+    """With the small keys in memory."""
+    store, index = chosen_frames(source, **choices)
+    if store.worth_loading:
+        store = Loaded(store, np.unique(index._stored.locate(index._run_starts)[0]))
+    return StoreSource(store, index)
+
+
+def chosen_frames(
     source: Any,
     *,
     keys: Patterns | None = None,
@@ -116,12 +124,9 @@ def store_source(
     sequences: Any = None,
     split: str | None = None,
     skip: Skips | None = None,
-) -> StoreSource:
+) -> tuple[FormatStore, SequenceIndexMap]:
     store = choose(opened(source), keys, exclude, rename)
-    index = SequenceIndexMap(store.lengths, chosen_sequences(store, sequences, split), skip)
-    if store.worth_loading:
-        store = Loaded(store, np.unique(index._stored.locate(index._run_starts)[0]))
-    return StoreSource(store, index)
+    return store, SequenceIndexMap(store.lengths, chosen_sequences(store, sequences, split), skip)
 
 
 def chosen_sequences(store: FormatStore, sequences: Any, split: str | None) -> Any:

@@ -22,7 +22,7 @@ from dataloader.graph.sources import StoreSource
 from dataloader.pieces import in_order
 from dataloader.runtime.budget import size_text
 from dataloader.runtime.loader import Loader
-from dataloader.sources import Mixture, store_source
+from dataloader.sources import Mixture, chosen_frames
 
 _SAMPLE_FRAMES = 256
 _CHOICES = "keys", "exclude", "rename", "sequences", "split", "skip"
@@ -102,7 +102,8 @@ class Trials:
 
     @cached_property
     def _sample(self) -> _Sample:
-        chosen = store_source(self.options["source"], **{n: self.options[n] for n in _CHOICES})
+        choices = {name: self.options[name] for name in _CHOICES}
+        chosen = StoreSource(*chosen_frames(self.options["source"], **choices))
         return _Sample(chosen, min(max(_SAMPLE_FRAMES, 4 * self.advisor.window_span), chosen.bound))
 
     def _pack(self, store: FormatStore, root: Path) -> int:

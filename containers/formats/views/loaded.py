@@ -21,6 +21,7 @@ _MOST_REMEMBERED, _ALL_REMEMBERED = 1 << 30, 4 << 30  # bytes in one entry, and 
 _MOST_TEXT = 1 << 22  # characters
 
 _VECTOR_BYTES: dict[int, int] = {}  # by view, since a mixture's sources share one allowance
+_FULL_VIEWS = 2  # in it: a loader's successor, or a trial beside it, must be as fast
 
 
 def _fitting(store: FormatStore, for_small: float, for_vectors: float) -> dict[str, Field]:
@@ -44,7 +45,7 @@ class Loaded(View):
         self._sequences, total = Spans(store.lengths), int(store.lengths[sequences].sum())
         room = machine.memory().limit * _SHARE_OF_MEMORY / machine.local_ranks()
         everything, modest = self._sequences.total, min(room, _MOST_REMEMBERED)
-        left = modest - sum(_VECTOR_BYTES.copy().values())
+        left = _FULL_VIEWS * modest - sum(_VECTOR_BYTES.copy().values())
         # An entry has all sequences, so that one serves every split.
         held = everything if 2 * total >= everything else total
         for_vectors = min(modest / max(everything, 1), left / max(held, 1))

@@ -63,7 +63,7 @@ def write_embeddings(path, values):
 
 def test_embeddings_are_held_within_one_allowance_for_all_loaders(tmp_path, monkeypatch):
     values = np.random.default_rng(0).random((4, 3, 768), np.float32)
-    monkeypatch.setattr("containers.formats.views.loaded._MOST_REMEMBERED", 1.5 * values.nbytes)
+    monkeypatch.setattr("containers.formats.views.loaded._MOST_REMEMBERED", 1.25 * values.nbytes)
     monkeypatch.setattr("containers.formats.views.loaded._VECTOR_BYTES", {})
     path = write_embeddings(tmp_path / "a.hdf5", values)
 
@@ -73,8 +73,8 @@ def test_embeddings_are_held_within_one_allowance_for_all_loaders(tmp_path, monk
         return loader.stats()["frames_decoded"]
 
     for _ in range(2):
-        loaders = [SeqDataLoader(path, 4, 3, shuffle=False, num_workers=0) for _ in range(2)]
-        assert list(map(decoded, loaders)) == [0, 12]
+        loaders = [SeqDataLoader(path, 4, 3, shuffle=False, num_workers=0) for _ in range(4)]
+        assert list(map(decoded, loaders)) == [0, 0, 12, 12]
         with SeqDataLoader(path, 1, 3, sequences=[2], num_workers=0) as few:
             assert len(list(few)) == 1 and few.stats()["frames_decoded"] == 0
         del loaders, few
