@@ -44,6 +44,22 @@ def as_tensor(leaf: Any) -> Any:
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
 
 
+def plain_array(tensor: torch.Tensor) -> np.ndarray | None:
+    """A view of its values, if those and its strides are all that there is to it."""
+    try:
+        return tensor.numpy() if type(tensor) is torch.Tensor and not vars(tensor) else None
+    except (TypeError, RuntimeError):  # it has a gradient, or a type or place that NumPy lacks
+        return None
+
+
+def tensor_of(array: np.ndarray, strides: tuple[int, ...]) -> torch.Tensor:
+    """A copy, whose strides must not make values overlap."""
+    dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+    tensor = torch.empty_strided(array.shape, strides, dtype=dtype, device="cpu")
+    tensor.numpy()[...] = array
+    return tensor
+
+
 def is_plain_picture(tensor: torch.Tensor) -> bool:
     """Whether NumPy and OpenCV can stand in for torch on it."""
     is_plain = type(tensor) is torch.Tensor and tensor.is_cpu and not tensor.requires_grad

@@ -54,7 +54,7 @@ class Cache(Node):
         self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader
     ) -> None:
         found = reader.in_columns(self, request)
-        if found and found[0] == fields and (is_held := found[1]).any():
+        if found and found.fields == fields and (is_held := found.is_held).any():
             reader.fill(self, request[is_held], out)
             request = request[~is_held]
         if len(request):

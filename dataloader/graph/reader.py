@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,14 @@ from dataloader.graph.seeding import keeping_globals
 from dataloader.graph.trees import Layout, rows_of, write_row
 
 T = TypeVar("T")
-InColumns = tuple[dict[str, Field], np.ndarray]
+
+
+class InColumns(NamedTuple):
+    """Items without a schema that a cache holds leaf by leaf, so that `fill` can give them."""
+
+    fields: dict[str, Field]
+    fits_container: bool
+    is_held: np.ndarray  # for each item asked about
 
 
 class Reader:
@@ -50,7 +57,6 @@ class Reader:
         return out
 
     def in_columns(self, node: Node, request: Request) -> InColumns | None:
-        """For a node without a schema: fields, and which items `fill` can give with them."""
         return None
 
     def parts(self, node: Node, request: Request) -> list[Request]:

@@ -101,6 +101,17 @@ class Layout:
         return map_leaves(leaf, self.skeleton)
 
 
+def fits_container(item: Any) -> bool:
+    """Whether stacking gives nothing but Containers around its leaves."""
+    try:
+        skeleton = Layout.of_item(item).skeleton
+    except ValueError:
+        return False
+    return type(skeleton) is Container and all(
+        type(x) is _Path for x in skeleton.flatten().values()
+    )
+
+
 def rows_of(table: Mapping[str, Any], fields: Mapping[str, Field], count: int) -> list[Container]:
     """The items in filled arrays of `allocate`, as views."""
     texts = {k: [finish_text(v, f) for v in table[k]] for k, f in fields.items() if f.dtype == TEXT}

@@ -135,14 +135,14 @@ class Window(Node):
     def _by_columns(self, request: Request, reader: Reader) -> tuple["Window", np.ndarray] | None:
         """After a function: a twin with a schema, and which windows it can fill from a cache."""
         [(_, part)] = self.locate(request)
-        if not (found := reader.in_columns(self.child, part)):
+        if not (found := reader.in_columns(self.child, part)) or not found.fits_container:
             return None
-        fields, is_held = found[0], np.min(found[1].reshape(len(request), -1), axis=1)
+        is_held = np.min(found.is_held.reshape(len(request), -1), axis=1)
         if not is_held.any():
             return None
         if self._twin is None:
             try:
-                (twin := copy(self))._plan(fields)
+                (twin := copy(self))._plan(found.fields)
             except ValueError:  # the long way copes with it, or explains it
                 return None
             self._twin = twin

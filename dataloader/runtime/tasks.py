@@ -97,7 +97,7 @@ class Sample(NamedTuple):
 
     def run(self, space: Workspace) -> Sampled:
         [item] = space.items(space.nodes[self.node], Request.of([self.position]))
-        row_format = RowFormat.for_item(item)
+        row_format = RowFormat(item)
         row, bare = row_format.dump(item, math.inf), row_format.dump(item, 0)
         return Sampled(self.position, pickle.dumps(row_format), row, max(len(row), len(bare)))
 

@@ -134,7 +134,8 @@ class Workspace(Reader):
         if not (found := self._rows(node, request)) or not found[0].format.fields:
             return None
         shelf, rows = found
-        return shelf.format.fields, shelf.format.have_columns(shelf.items(self.arena), rows)
+        is_held = shelf.format.have_columns(shelf.items(self.arena), rows)
+        return InColumns(shelf.format.fields, shelf.format.fits_container, is_held)
 
     def parts(self, node: Node, request: Request) -> list[Request]:
         """A few large items at a time, since fresh pages cost more than the copy from the cache."""

@@ -1,45 +1,47 @@
 """How an item that a function made lies in a row of the cache.
 
-It is pickled, so a hit has exactly the types of a miss. If it is a mapping like the cache's first
-item, its leaves lie ahead of the pickle in fixed places, from which many rows are copied at once:
+It is pickled, so a hit has exactly the types of a miss. If its leaves are like those of the cache's
+first item, they lie ahead of the pickle in fixed places, from which many rows are copied at once:
 
     where the item's pickle starts | numbers | a pickle of the texts | the item without its arrays
 """
 
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from containers import Container
-from containers.schema import TEXT, Arrays, Field, byte_size, copy_rows, field_of
-from dataloader.graph.trees import copy_arrays, map_leaves
+from containers.leaves import is_tensor, torch_bridge
+from containers.schema import TEXT, Arrays, byte_size, copy_rows, field_of
+from dataloader.graph.trees import copy_arrays, fits_container, map_leaves
 
 _HEAD = 8
 
 
+@dataclass(frozen=True)
+class _Tensor:
+    """Stands in the pickle for one that lies ahead of it, as `...` does for an array."""
+
+    strides: tuple[int, ...]
+
+
 class RowFormat:
-    def __init__(self, fields: dict[str, Field]) -> None:
-        self.fields, self._places, self._end = fields, dict[str, slice](), _HEAD
-        for key, field in fields.items():
+    def __init__(self, first: Any) -> None:
+        self.fields = {key: field_of(leaf) for key, leaf in _plain_leaves(first).items()}
+        self.fits_container = bool(self.fields) and fits_container(first)
+        self._places, self._end = dict[str, slice](), _HEAD
+        for key, field in self.fields.items():
             if field.dtype != TEXT:
                 self._places[key] = slice(self._end, self._end + byte_size(field))
                 self._end += byte_size(field)
 
-    @classmethod
-    def for_item(cls, item: Any) -> "RowFormat":
-        leaves = _plain_leaves(item)
-        try:
-            Container(leaves)
-        except ValueError:  # a dict whose keys are no key chains
-            leaves = {}
-        return cls({key: field_of(leaf) for key, leaf in leaves.items()})
-
     def dump(self, item: Any, room: float) -> np.ndarray:
         """The row's bytes. They exceed `room` only if a mere pickle does."""
+        item = copy_arrays(item)  # as a miss has it: plain dicts, and arrays in C order
         leaves = _plain_leaves(item) if self.fields else {}
         found = [(key, field_of(leaf)) for key, leaf in leaves.items()]
         if found and found == list(self.fields.items()):
@@ -48,17 +50,20 @@ class RowFormat:
             row = _row([*numbers, pickle.dumps(texts)], map_leaves(self._taken_out, item))
             if len(row) <= room:
                 return row
-        return _row([], copy_arrays(item))  # as a miss has it: plain dicts, and arrays in C order
+        return _row([], item)
 
     def _taken_out(self, key: str, leaf: Any) -> Any:
+        if is_tensor(leaf):
+            return _Tensor(leaf.stride())
         return ... if type(leaf) is np.ndarray and key in self._places else leaf
 
     def load(self, row: np.ndarray) -> Any:
         def put_back(key: str, leaf: Any) -> Any:
-            if leaf is not ...:
+            if leaf is not ... and type(leaf) is not _Tensor:
                 return leaf
             field = self.fields[key]
-            return np.ndarray(field.shape, field.dtype, row, self._places[key].start).copy()
+            array = np.ndarray(field.shape, field.dtype, row, self._places[key].start)
+            return array.copy() if leaf is ... else torch_bridge().tensor_of(array, leaf.strides)
 
         start = int.from_bytes(row.data[:_HEAD], "little")
         item = pickle.loads(row.data[start:])  # which ignores the rest of the row
@@ -90,24 +95,15 @@ def _row(ahead: list[bytes], item: Any) -> np.ndarray:
 
 
 def _plain_leaves(item: Any) -> Arrays:
-    """Those of nested mappings of numbers and text, by key chain. Of anything else, none."""
-    pairs = list(_walk(item, "")) if isinstance(item, Mapping) else []
-    leaves = {key: array for key, leaf in pairs if (array := _plain_array(leaf)) is not None}
+    """By path, if all are numbers or text. Else none."""
+    pairs: list[tuple[str, np.ndarray | None]] = []
+    map_leaves(lambda path, leaf: pairs.append((path, _plain_array(leaf))), item)
+    leaves = {path: array for path, array in pairs if array is not None}
     return leaves if len(leaves) == len(pairs) else {}
 
 
 def _plain_array(leaf: Any) -> np.ndarray | None:
-    if not (type(leaf) in (np.ndarray, bool, int, float, str) or isinstance(leaf, np.generic)):
-        return None
+    if type(leaf) not in (np.ndarray, bool, int, float, str) and not isinstance(leaf, np.generic):
+        leaf = torch_bridge().plain_array(leaf) if is_tensor(leaf) else None
     array = np.asarray(leaf)
     return array if array.dtype.kind in "biufcU" and array.dtype.isnative and array.size else None
-
-
-def _walk(mapping: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in mapping._items.items() if type(mapping) is Container else mapping.items():
-        if type(name) is not str or not name:
-            yield prefix, None
-        elif type(value) is not np.ndarray and isinstance(value, Mapping):
-            yield from _walk(value, f"{prefix}{name}/")
-        else:
-            yield prefix + name, value

@@ -4,6 +4,7 @@ from collections import OrderedDict
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -32,6 +33,13 @@ ITEMS = {
     "another order": lambda n: dict(sorted(plain(n).items(), reverse=n % 7 == 3)),
     "a list at times": lambda n: plain(n) | ({"action": [np.float32(n)] * 2} if n % 5 == 2 else {}),
     "long text at times": lambda n: plain(n) | {"task": "x" * 400 * (n % 6 == 1)},
+    "tensors": lambda n: {
+        "action": torch.tensor([n, 1.5]),
+        "picture": torch.from_numpy(plain(n)["obs"]["rgb"]).permute(1, 0, 2)[:, :, ::2],
+        "same": torch.tensor(n).expand(2, 3),
+        "number": torch.tensor(n > 3),
+    },
+    "a tuple within": lambda n: {"action": np.array([n, 1]), "pair": (np.full(2, n), np.ones(2))},
     "big-endian": lambda n: {"action": np.array([n, 1], ">i4")},
     "with masks": lambda n: plain(n) | {"window_info/is_present/action": n % 2 == 1},
     "with other info": lambda n: plain(n) | {"window_info/weight": n},
@@ -42,6 +50,8 @@ def exactly(item):
     """All that a function could tell items apart by."""
 
     def facts(_, leaf):
+        if isinstance(leaf, torch.Tensor):
+            return repr((leaf, leaf.stride(), vars(leaf), leaf.tolist()))
         array = np.asarray(leaf)
         return repr((type(leaf), array.dtype, array.shape, array.flags.carray, array.tobytes()))
 
@@ -85,6 +95,8 @@ def test_in_workers(make):
     [
         *ITEMS.values(),
         lambda n: (np.full((2, 3), n).T, OrderedDict(a=n)),
+        lambda n: (torch.full((2, 3), n).T, n, "text"),
+        lambda n: np.full(3, n),
         lambda n: {0: n, "": np.ones(2), "a//b": n},
         lambda n: {"a": n, "none": np.zeros((0, 3), str), "empty": {}},
     ],
@@ -95,8 +107,21 @@ def test_a_hit_is_like_a_miss(make):
     assert check(*(frames.shuffle().batch(5) for frames in both(make)))
 
 
-def test_a_dict_that_no_container_could_hold_is_cached():
-    assert check(*both(lambda n: {"a": n, "a/b": n}))
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: {"a": n, "a/b": n},
+        lambda n: {"a/b": n, "a": {"b": -n}},
+        lambda n: torch.full([2], n, dtype=torch.bfloat16),
+        lambda n: torch.full([2], n + 1j).conj(),
+    ],
+)
+def test_what_cannot_be_stacked_is_still_cached(make):
+    assert check(*(frames.map(exactly) for frames in both(make)))
+
+
+def test_windows_of_tuples_stay_tuples():
+    assert check(*(frames.window(2) for frames in both(lambda n: (n, np.full(2, n)))))
 
 
 def test_like_items_are_not_unpickled_to_be_stacked(monkeypatch):
