@@ -17,7 +17,14 @@ def _has_rows(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor | np.ndarray) and leaf.ndim > 0
 
 
-def _leaves(batch: Any, is_leaf: Callable[[Any], bool] | None = None) -> Iterator[Any]:
+def _is_plain_list(part: Any) -> bool:
+    """Such as token ids, which are slow to visit one by one and hold no array."""
+    if type(part) is not list:
+        return False
+    return set(map(type, part)) <= {int, float, bool, str} or all(map(_is_plain_list, part))
+
+
+def _leaves(batch: Any, is_leaf: Callable[[Any], bool] = _is_plain_list) -> Iterator[Any]:
     """torch takes a mapping that it does not know, such as a tokenizer's output, for a leaf."""
     for leaf in _pytree.tree_leaves(batch, is_leaf):
         yield from _leaves(dict(leaf), is_leaf) if isinstance(leaf, Mapping) else [leaf]
@@ -88,7 +95,11 @@ def on_device(batch: Any, device: torch.device) -> Any:
 
     if not any(map(must_move, _leaves(batch))):
         return batch
-    return _map(lambda leaf: torch_bridge.to_tensor(leaf, device), batch, must_move)
+
+    def move(leaf: Any) -> Any:
+        return torch_bridge.to_tensor(leaf, device) if must_move(leaf) else leaf
+
+    return _map(move, batch, lambda part: must_move(part) or _is_plain_list(part))
 
 
 def _info(batch: Any) -> Mapping[str, Any]:
