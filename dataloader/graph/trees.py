@@ -49,9 +49,10 @@ _is_leaf: Callable[[type], bool] = lru_cache(1024)(
 
 def _is_array_like(values: list[Any]) -> bool:
     """A list of numbers or of text is one leaf; a list of arrays is a structure."""
+    kinds = set(map(type, values))
     return (
-        all(isinstance(value, numbers.Number | np.bool_) for value in values)
-        or all(isinstance(value, str) for value in values)
+        all(issubclass(kind, numbers.Number | np.bool_) for kind in kinds)
+        or all(issubclass(kind, str) for kind in kinds)
         or all(isinstance(value, list) and _is_array_like(value) for value in values)
     )
 
