@@ -19,6 +19,8 @@ _FEWEST = 8  # items in those bytes; larger ones lose more by being copied than 
 
 def stacked(plain: Map, fn: Callable[..., Any] | None) -> Map:
     """`fn(items, rngs)` does to each row what the map would, with the same keys in its result."""
+    if fn and isinstance(below := plain.child, StackedMap):
+        return StackedMap(plain, fn, below._fields, below._size)
     fields = plain.child.schema
     if not (fn and fields and all(is_numeric(f) or f.dtype == TEXT for f in fields.values())):
         return plain
@@ -42,9 +44,7 @@ class StackedMap(Map):
 
     def each(self, request: Request, reader: Reader) -> Iterator[Any]:
         for part, table in self._results(request, reader):
-            # The next function's sums must not depend on whether this one gave views.
-            dense = {key: np.ascontiguousarray(column) for key, column in table.items()}
-            yield from rows_of(dense, self._fields, len(part))
+            yield from rows_of(_dense(table), self._fields, len(part))
 
     def write(
         self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader
@@ -54,10 +54,15 @@ class StackedMap(Map):
             reader.write_items(self, part[:1], first, fields, out)  # which checks its form
             reader.call(self, part, _scatter, table, out, part.rows, stage="stack")
 
+    def _inputs(self, request: Request, reader: Reader) -> Iterator[tuple[Request, Arrays]]:
+        if isinstance(child := self.child, StackedMap):
+            return ((part, _dense(table)) for part, table in child._results(request, reader))
+        return ((part, reader.table(child, part)) for part in reader.parts(child, request))
+
     def _results(self, request: Request, reader: Reader) -> Iterator[tuple[Request, Arrays]]:
         size = _FEWEST // 2  # until it is known how much the items grow
-        for part in reader.parts(self.child, request):
-            table, keys, own = reader.table(self.child, part), self._keys(part), slice(0, 0)
+        for part, table in self._inputs(request, reader):
+            keys, own = self._keys(part), slice(0, 0)
             while len(some := part[(own := slice(own.stop, own.stop + size))]):
                 result = self._result(some, {k: table[k][own] for k in table}, keys[own], reader)
                 yield some, result
@@ -77,6 +82,11 @@ class StackedMap(Map):
         for _ in super().each(request, reader):  # one by one, to name the item at fault
             pass
         raise failure
+
+
+def _dense(table: Arrays) -> Arrays:
+    """The next function's sums must not depend on whether this one gave views."""
+    return {key: np.ascontiguousarray(column) for key, column in table.items()}
 
 
 def _scatter(table: Arrays, out: Arrays, rows: np.ndarray) -> None:

@@ -71,6 +71,16 @@ def test_frames_come_out_as_if_each_were_alone(steps):
     assert exact(together) == exact(alone)
 
 
+@pytest.mark.parametrize("steps", STEPS)
+def test_a_chain_of_maps_comes_out_as_if_each_item_were_alone(steps):
+    together = alone = Dataset.from_container(frames()).window(2)
+    for step in steps:
+        together = together.map(Compose([step]), random=True)
+        alone = alone.map(Compose(as_a_users_function([step])), random=True)
+    assert all(type(node) is stacked.StackedMap for node in together._node.walk()[: len(steps)])
+    assert exact(together.batch(10).prefetch(0)) == exact(alone.batch(10))
+
+
 def test_small_windows_share_a_call(monkeypatch):
     calls, init = [], Scene.__init__
     monkeypatch.setattr(Scene, "__init__", lambda *a: calls.append(1) or init(*a))
