@@ -2,7 +2,7 @@
 
 import pickle
 import weakref
-from typing import Any
+from typing import Any, TypeGuard
 
 import cloudpickle
 import numpy as np
@@ -33,16 +33,20 @@ class _Kept:
 _KEPT: weakref.WeakKeyDictionary[Cache, _Kept] = weakref.WeakKeyDictionary()
 
 
+def _is_worthwhile(node: Node) -> TypeGuard[Cache]:
+    return isinstance(node, Cache) and (node.schema is None or bool(node.worth_keeping(None)))
+
+
 class LocalReader(Reader):
     def fill(self, node: Node, request: Request, out: Arrays) -> None:
-        if not (isinstance(node, Cache) and node.schema and out.keys() == node.schema.keys()):
+        if not (_is_worthwhile(node) and node.schema and out.keys() == node.schema.keys()):
             super().fill(node, request, out)
             return
         for row, item in zip(request.rows.tolist(), self.items(node, request), strict=True):
             write_row(item, node.schema, out, row)
 
     def items(self, node: Node, request: Request) -> list[Any]:
-        if not isinstance(node, Cache):
+        if not _is_worthwhile(node):
             return super().items(node, request)
         if node not in _KEPT:
             _KEPT[node] = _Kept(node.size)
