@@ -35,7 +35,7 @@ class Batch(Node):
 
     def _gather(self, part: Request, reader: Reader) -> Any:
         if self.child.schema is None:
-            return reader.stack(self.child, part, reader.each(self.child, part))
+            return reader.stack(self.child, part, self.child.lent(part, reader))
         out = allocate(self.child.schema, len(part))
         reader.fill(self.child, part, out)
         return Layout.of_schema(self.child.schema).build(out)

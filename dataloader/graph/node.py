@@ -142,11 +142,15 @@ class Node:
         """Like `items`, for a caller that is done with each item before it takes the next."""
         return iter(reader.items(self, request))
 
+    def lent(self, request: Request, reader: Reader) -> Iterator[Any]:
+        """Like `each`, for a caller that changes none of them."""
+        return reader.each(self, request)
+
     def write(
         self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader
     ) -> None:
         """`fill` for a node without a schema, whose items must be like `fields`."""
-        reader.write_items(self, request, self.each(request, reader), fields, out)
+        reader.write_items(self, request, self.lent(request, reader), fields, out)
 
     def run_lengths(self, close_gaps: bool) -> np.ndarray:
         """The lengths of the stretches of consecutive frames, which no window may leave."""
@@ -196,6 +200,9 @@ class Node:
 
 class Redirect(Node):
     """Its items are those of its one child, at the positions that `redirect` gives."""
+
+    def lent(self, request: Request, reader: Reader) -> Iterator[Any]:
+        return self.child.lent(self.redirect(request), reader)
 
     def write(
         self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader

@@ -26,6 +26,10 @@ class InColumns(NamedTuple):
     fits_container: bool
     is_held: np.ndarray  # for each item asked about
 
+    @property
+    def form(self) -> tuple[Any, ...]:
+        return self.fits_container, *self.fields.items()
+
 
 class Reader:
     """Evaluates nodes. Subclasses serve the cache nodes, which on their own only pass through."""

@@ -116,12 +116,13 @@ class Unbatch(_Counted):
     def items(self, request: Request, reader: Reader) -> list[Any]:
         item, offset, count = self._place(request)
         distinct, inverse = request.at(item).distinct()
-        batches = [_splittable(batch) for batch in reader.items(self.child, distinct)]
-        expected = dict(zip(inverse.tolist(), count.tolist(), strict=True))
-        for at, batch in enumerate(batches):
-            part = distinct[at : at + 1]
-            reader.call(self.child, part, _check_rows, batch, expected[at], stage="unbatch")
-        return [_row(batches[at], row) for at, row in zip(inverse, offset.tolist(), strict=True)]
+        rows: list[Any] = [None] * len(request)
+        for at, batch in enumerate(map(_splittable, self.child.lent(distinct, reader))):
+            part, places = distinct[at : at + 1], np.flatnonzero(inverse == at).tolist()
+            reader.call(self.child, part, _check_rows, batch, count[places[0]], stage="unbatch")
+            for place in places:
+                rows[place] = _row(batch, offset.item(place))
+        return rows
 
     def _undone(self) -> Node | None:
         """The node whose items this gives back, if it undoes a batch."""

@@ -3,8 +3,10 @@
 import numpy as np
 
 from containers.index_map import Spans
+from containers.schema import Arrays, Field
 from dataloader.graph.hashing import digest
 from dataloader.graph.node import Located, Node, Redirect, Request
+from dataloader.graph.reader import Reader
 
 
 class Slice(Redirect):
@@ -106,6 +108,15 @@ class Concat(Node):
         owner, positions = self.spans.locate(request.positions)
         local = request.at(positions)
         return [(child, local[owner == number]) for number, child in enumerate(self.children)]
+
+    def write(
+        self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader
+    ) -> None:
+        for child, part in (pair for pair in self.locate(request) if len(pair[1])):
+            if child.schema in (None, fields):
+                reader.write(child, part, fields, out)
+            else:  # item by item, which says how they differ
+                reader.write_items(child, part, reader.each(child, part), fields, out)
 
     def run_lengths(self, close_gaps: bool) -> np.ndarray:
         return np.concatenate([child.run_lengths(close_gaps) for child in self.children])

@@ -1,5 +1,6 @@
 """The leaves of a graph."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -123,15 +124,22 @@ class IndexableSource(Node):
         return f"{self.length} items, seed {self.seed}"
 
     def items(self, request: Request, reader: Reader) -> list[Any]:
+        return list(self._read(request, reader, self._copy))
+
+    def lent(self, request: Request, reader: Reader) -> Iterator[Any]:
+        return self._read(request, reader, self._get)
+
+    def _read(self, request: Request, reader: Reader, get: Callable[..., Any]) -> Iterator[Any]:
         keys = mix(self.seed, request.epochs, request.positions, -1).tolist()
-        return [
-            reader.call(self, request[at : at + 1], self._get, position, keys[at], stage="read")
-            for at, position in enumerate(request.positions.tolist())
-        ]
+        for at, position in enumerate(request.positions.tolist()):
+            yield reader.call(self, request[at : at + 1], get, position, keys[at], stage="read")
 
     def _get(self, position: int, key: int) -> Any:
         seed_globals(key)
-        return copy_arrays(self.data[position])
+        return self.data[position]
+
+    def _copy(self, position: int, key: int) -> Any:
+        return copy_arrays(self._get(position, key))
 
     def run_lengths(self, close_gaps: bool) -> np.ndarray:
         return np.array([self.length])

@@ -34,7 +34,7 @@ class Window(Node):
         self.firsts, counts = sampling.anchors(self.lengths)
         self.runs, self.windows = Spans(self.lengths), Spans(counts)
         self.length = self.windows.total
-        self._twin: Window | None = None
+        self._twins: dict[tuple[Any, ...], Window] = {}
         if child.schema is not None:
             self._plan(child.schema)
 
@@ -140,13 +140,13 @@ class Window(Node):
         is_held = np.min(found.is_held.reshape(len(request), -1), axis=1)
         if not is_held.any():
             return None
-        if self._twin is None:
+        if found.form not in self._twins:
             try:
                 (twin := copy(self))._plan(found.fields)
             except ValueError:  # the long way copes with it, or explains it
                 return None
-            self._twin = twin
-        return self._twin, is_held
+            self._twins[found.form] = twin
+        return self._twins[found.form], is_held
 
     def write(
         self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader

@@ -7,6 +7,7 @@
     dispatch    sends tasks, and hands on their replies; meter sums up the times
     pool        worker processes and their two pipes; replaces those that die (blame)
     tasks       what a worker does: fill cache rows, assemble items into a slot
+    parcel      an item that is no batch, through its slot; tensors makes arrays of those for it
     delivery    slot -> NumPy arrays or tensors, through a side stream for CUDA
 
 The parent alone decides who writes where, and every task may be repeated. It starts no thread: it

@@ -19,6 +19,7 @@ from dataloader.runtime.parcel import Packer, Parcel
 from dataloader.runtime.schedule import Step
 from dataloader.runtime.slots import Lease
 from dataloader.runtime.tasks import Assemble, Order, Produce, allocate_objects
+from dataloader.runtime.tensors import Travelling
 from dataloader.runtime.workspace import Task
 
 Pieces = list[tuple[slice, Any]]  # the content of each task, by its rows
@@ -105,7 +106,10 @@ class Passing:
         return [content]
 
     def build(self, item: Any, send: Send) -> Any:
-        return map_leaves(lambda path, leaf: send(leaf, path), item)
+        def deliver(path: str, leaf: Any) -> Any:
+            return leaf.arrive(send, path) if type(leaf) is Travelling else send(leaf, path)
+
+        return map_leaves(deliver, item)
 
 
 Assembly = Stacking | Passing
@@ -113,5 +117,5 @@ Assembly = Stacking | Passing
 
 def _without_hidden_views(_: str, leaf: Any) -> Any:
     """Delivery looks after the arrays that it can see, but not those inside other objects."""
-    is_plain = is_tensor(leaf) or (type(leaf) is np.ndarray and not leaf.dtype.hasobject)
-    return leaf if is_plain else deepcopy(leaf)
+    is_plain = type(leaf) is np.ndarray and not leaf.dtype.hasobject
+    return leaf if is_plain or is_tensor(leaf) or type(leaf) is Travelling else deepcopy(leaf)

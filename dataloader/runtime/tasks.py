@@ -12,10 +12,12 @@ from containers.errors import add_context, is_damaged
 from containers.schema import Arrays, Field, allocate, is_numeric
 from dataloader.graph.hashing import below
 from dataloader.graph.node import Request
+from dataloader.graph.trees import copy_arrays, map_leaves
 from dataloader.runtime.arena import Region, table
 from dataloader.runtime.cache.items import RowFormat
 from dataloader.runtime.cache.shelf import NO_ROW, ROW_OF, Shelf
 from dataloader.runtime.parcel import Packer
+from dataloader.runtime.tensors import Travelling
 from dataloader.runtime.workspace import Lookup, Workspace
 
 _MOST_SUBSTITUTES = 20
@@ -59,7 +61,7 @@ class Fill(NamedTuple):
             space.fill(cache.child, request, columns)
             return fits
         items = self.shelf.items(space.arena)
-        for at, item in enumerate(space.each(cache.child, request)):
+        for at, item in enumerate(cache.child.lent(request, space)):
             data = self.shelf.format.dump(item, items.shape[1])
             fits[at] = len(data) <= items.shape[1]
             if fits[at]:
@@ -197,8 +199,11 @@ class Produce(NamedTuple):
         substituted = self.order.read(
             space, lambda part: items.extend(space.each(space.root, part))
         )
-        if self.slot is None or (packer := Packer(items[0])).size > self.slot.size:
+        if self.slot is None:
             return Made(items[0], substituted)
+        item = map_leaves(Travelling.for_leaf, items[0])
+        if (packer := Packer(item)).size > self.slot.size:
+            return Made(copy_arrays(item), substituted)  # a function may reuse its buffers
         return Made(packer.pack(space.arena.view(self.slot)), substituted)
 
 

@@ -13,6 +13,7 @@ from dataloader.graph.cache import Cache
 from dataloader.graph.mapping import Map
 from dataloader.graph.node import Node, Redirect, Request
 from dataloader.graph.reader import InColumns, Reader, evaluate
+from dataloader.graph.selection import Concat
 from dataloader.graph.sources import IndexableSource
 from dataloader.runtime.arena import Arena
 from dataloader.runtime.cache.shelf import Shelf
@@ -131,11 +132,22 @@ class Workspace(Reader):
     def in_columns(self, node: Node, request: Request) -> InColumns | None:
         while isinstance(node, Redirect):
             node, request = node.child, node.redirect(request)
-        if not (found := self._rows(node, request)) or not found[0].format.fields:
+        if isinstance(node, Concat):
+            return self._joined_columns(node, request)
+        if node.schema or not (found := self._rows(node, request)) or not found[0].format.fields:
             return None
         shelf, rows = found
         is_held = shelf.format.have_columns(shelf.items(self.arena), rows)
         return InColumns(shelf.format.fields, shelf.format.fits_container, is_held)
+
+    def _joined_columns(self, node: Concat, request: Request) -> InColumns | None:
+        """Of the parts whose leaves are like the first one's."""
+        first, is_held = None, np.zeros(len(request), bool)
+        for child, part in node.locate(request.into()):
+            if len(part) and (found := self.in_columns(child, part)):
+                first = first or found
+                is_held[part.rows] = found.is_held & (found.form == first.form)
+        return first and first._replace(is_held=is_held)
 
     def parts(self, node: Node, request: Request) -> list[Request]:
         """A few large items at a time, since fresh pages cost more than the copy from the cache."""

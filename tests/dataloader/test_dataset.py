@@ -58,6 +58,60 @@ def test_a_map_that_works_in_place_cannot_change_the_source():
         assert [batch.x.max() for batch in [*graph, *graph, *graph.prefetch(0)]] == [1, 1, 1]
 
 
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_a_source_or_map_may_give_the_same_buffer_every_time(size):
+    buffer = np.zeros((2, size))
+
+    class Source:
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, number):
+            buffer[:] = number
+            return buffer
+
+    for items in (Dataset.from_indexable(Source()), numbers(6).map(Source().__getitem__)):
+        for graph, expected in [
+            (items, [0, 1, 2, 3, 4, 5]),
+            (items[::-1].batch(3), [12, 3]),
+            (items.concat(items).batch(4), [6, 10, 14]),
+            (items.cache().batch(3), [3, 12]),
+            (items.unbatch()[::2].batch(3), [1.5, 6]),
+        ]:
+            for made in (list(graph), list(graph.prefetch(0))):
+                assert [each.sum() / buffer.size for each in made] == expected
+
+
+def test_joined_stores_that_differ_cannot_share_a_batch():
+    one, other = (Dataset.from_container({"x": np.ones(2, kind)}) for kind in (int, float))
+    with pytest.raises(ValueError, match="'x' is float64.*but int64"):
+        list(one.concat(other).batch(4).prefetch(0))
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_tensors_arrive_as_they_were_made_and_outlast_later_items(workers, device):
+    def make(n):
+        large = torch.arange(60_000.0).reshape(20, 30, 100) + n
+        return {
+            "large": large,
+            "turned": large.permute(2, 0, 1),
+            "part": large[3, ::2],
+            "spread": torch.tensor(n).expand(2, 3),
+            "number": torch.tensor(n),
+            "none": large[:0],
+            "depth": large.to(torch.uint16),
+            "half": large.bfloat16(),
+        }
+
+    with numbers(40).map(make).prefetch(workers, device) as loader:
+        items = list(loader)
+    for n, item in enumerate(items):
+        for key, tensor in make(n).items():
+            assert item[key].dtype == tensor.dtype and torch.equal(item[key], tensor)
+        assert item["turned"].stride() == (1, 3000, 100)
+        assert item["part"].untyped_storage().nbytes() == 15 * 100 * 4
+
+
 def test_a_cache_spares_the_map_with_or_without_a_loader(tmp_path, workers):
     def logged(number):
         with open(tmp_path / "log", "a") as log:

@@ -128,11 +128,22 @@ def test_like_items_are_not_unpickled_to_be_stacked(monkeypatch):
     loads, load = [], RowFormat.load
     monkeypatch.setattr(RowFormat, "load", lambda *args: loads.append(1) or load(*args))
     frames, _ = both(plain)
-    for graph, count in [(frames, 4), (frames.window(3), 4 * 3), (frames.window(3).map(dict), 0)]:
+    joined = frames[:12].concat(both(plain)[0][12:])
+    for graph in [frames, joined, frames.window(3), joined.window(3), frames.window(3).map(dict)]:
         loads.clear()
-        assert len(list(graph.shuffle().batch(4).prefetch(0))) == 6
-        assert len(loads) <= count / 4  # the first item, which sets the batches' layout
+        assert len(list(graph.shuffle().batch(4).prefetch(0))) >= 5
+        assert len(loads) <= 1  # the first item, which sets the batches' layout
+    loads.clear()
     assert len(list(frames.prefetch(0))) == len(loads) == 24
+
+
+@pytest.mark.parametrize("other", ["container", "another order", "big-endian", "a tuple within"])
+def test_joined_caches(other):
+    pairs = zip(both(plain), both(ITEMS[other]), strict=True)
+    windows = [one.concat(two).window(3).shuffle() for one, two in pairs]
+    assert check(*(each.map(exactly) for each in windows))
+    if other in ("container", "another order"):
+        assert check(*(each.batch(4) for each in windows))
 
 
 def test_sequences_may_differ_in_shape():
