@@ -229,8 +229,10 @@ def test_a_servers_fault_is_never_skipped_as_damage(web, fault):
 
 def test_after_ctrl_c_the_threads_stop_trying(web):
     def interrupting():
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        connection.is_given_up.wait(30)
+        for _ in range(6):  # Python sleeps through a signal that comes just before it takes a lock
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            if connection.is_given_up.wait(5):
+                break
         while True:
             yield tries.append(1) or 503
 
