@@ -14,7 +14,8 @@ from containers.formats.zarr.shards import NOT_WRITTEN
 Peeked = tuple[bytes, int]
 
 LENIENT_CODECS = ("blosc", "jpeg")
-_JPEG_END, _JPEG_TAIL = b"\xff\xd9", 16  # a few bytes of padding may follow
+_JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
+_JPEG_TAIL = 1 << 16  # bytes in which to look for the end, as padding may follow it
 
 
 def last_codec(described: dict[str, Any]) -> str:
@@ -39,7 +40,10 @@ def is_cut(peek: Callable[[int], Peeked], codec: str) -> bool:
     if codec == "blosc":  # it trusts its header, and would decode whatever lies behind the file
         header, size = peek(16)
         return size < max(int.from_bytes(header[12:16], "little"), 16)
-    return codec == "jpeg" and _JPEG_END not in peek(-_JPEG_TAIL)[0]
+    if codec == "jpeg":
+        tail, _ = peek(-_JPEG_TAIL)
+        return tail.rfind(_JPEG_END) <= tail.rfind(_JPEG_SCAN)
+    return False
 
 
 def lost_chunks(
@@ -59,9 +63,16 @@ def lost_chunks(
         with suppress(FileNotFoundError):
             data, total = peek(name, -size if is_at_end else size)
             index = np.frombuffer(data.ljust(size, b"\x7f"), dtype).reshape(*grid, 2)
-            is_outside = index.sum(-1, float) > total - size * is_at_end
-            is_lost = (index != NOT_WRITTEN).any(-1) & (is_outside | (index[..., 1] == 0))
-            is_lost |= is_at_end and is_lost.any()  # what was read is then no index at all
+            is_written = (index != NOT_WRITTEN).any(-1)
+            is_lost = is_written & (index.sum(-1, float) > total)
+            is_lost |= is_at_end and not _is_index(index[is_written], total - size)
             first = int(re.findall(r"\d+", name)[0]) * grid[0]
             lost.update((first + np.nonzero(is_lost)[0]).tolist())
     return lost
+
+
+def _is_index(entries: np.ndarray, own_start: int) -> bool:
+    """Whether a shard's last bytes list chunks that do not overlap, and that end just there."""
+    starts, sizes = np.unique(entries, axis=0).astype(float).T
+    ends = np.r_[0, starts + sizes]
+    return bool(sizes.all() and (starts >= ends[:-1]).all() and ends[-1] == own_start)

@@ -173,13 +173,13 @@ def test_a_shard_of_no_bytes_is_no_run_of_zeros(root, form, width):
 
 @pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
 @pytest.mark.parametrize("form", [lambda root: root, zipped])
-@pytest.mark.parametrize("cut", [1, 16, 32, 500])
-@pytest.mark.parametrize("last", [0, 7])
+@pytest.mark.parametrize("cut", [1, 16, 32, 64, 500])
+@pytest.mark.parametrize("last", [0, 7, 255])
 def test_a_truncated_shard_without_a_checksum_is_named(root, form, cut, last):
     group = zarr.open_group(root, mode="w")
     group.create_array("meta/episode_ends", data=np.array([16]))
     noise = np.random.default_rng(0).integers(1, 256, (16, 100), np.uint8)
-    noise[2:4], noise[:, 50:] = 0, last  # the first is not stored
+    noise[2:4], noise[4:, 20:] = 0, last  # the first is not stored
     codec = zarr.codecs.ShardingCodec(chunk_shape=(2, 100), index_codecs=[zarr.codecs.BytesCodec()])
     group.create_array("data/x", data=noise, chunks=(8, 100), serializer=codec, compressors=None)
     assert_holds(opened(root), [16], {"x": noise})
@@ -221,9 +221,10 @@ def test_truncation_is_found_for_each_codec_that_ignores_it(root, form, height, 
     else:
         encoder = numcodecs.get_codec({"id": codec})
         describe(root / "data/x", compressor={"id": codec})
+    padding = bytes(50 * ("jpeg" in codec))
     for frame, part in np.ndindex(2, 32 // height):
         pixels = noise[frame, part * height : (part + 1) * height]
-        (root / f"data/x/{frame}.{part}.0.0").write_bytes(encoder.encode(pixels))
+        (root / f"data/x/{frame}.{part}.0.0").write_bytes(encoder.encode(pixels) + padding)
     sound = opened(root).read([0, 1]).x
     (path := root / "data/x/0.0.0.0").write_bytes(path.read_bytes()[:-100])
     store = opened(form(root))
