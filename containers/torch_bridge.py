@@ -46,17 +46,24 @@ def as_tensor(leaf: Any) -> Any:
 
 def plain_array(tensor: torch.Tensor) -> np.ndarray | None:
     """A view of its values, if those and its strides are all that there is to it."""
-    try:
-        return tensor.numpy() if type(tensor) is torch.Tensor and not vars(tensor) else None
-    except (TypeError, RuntimeError):  # it has a gradient, or a type or place that NumPy lacks
+    if type(tensor) is not torch.Tensor or vars(tensor) or not tensor.is_cpu or tensor.is_neg():
         return None
+    try:
+        return _array_of(tensor)
+    except (BufferError, TypeError, RuntimeError):  # a gradient, or a type that NumPy lacks
+        return None
+
+
+def _array_of(tensor: torch.Tensor) -> np.ndarray:
+    """Through a twin, since a tensor that NumPy has seen can no longer be resized."""
+    return torch.from_dlpack(tensor).numpy()
 
 
 def tensor_of(array: np.ndarray, strides: tuple[int, ...]) -> torch.Tensor:
     """A copy, whose strides must not make values overlap."""
     dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
     tensor = torch.empty_strided(array.shape, strides, dtype=dtype, device="cpu")
-    tensor.numpy()[...] = array
+    _array_of(tensor)[...] = array
     return tensor
 
 

@@ -117,8 +117,11 @@ class Unbatch(_Counted):
         item, offset, count = self._place(request)
         distinct, inverse = request.at(item).distinct()
         rows: list[Any] = [None] * len(request)
+        by_batch: list[list[int]] = [[] for _ in range(len(distinct))]
+        for place, at in enumerate(inverse.tolist()):
+            by_batch[at].append(place)
         for at, batch in enumerate(map(_splittable, self.child.lent(distinct, reader))):
-            part, places = distinct[at : at + 1], np.flatnonzero(inverse == at).tolist()
+            part, places = distinct[at : at + 1], by_batch[at]
             reader.call(self.child, part, _check_rows, batch, count[places[0]], stage="unbatch")
             for place in places:
                 rows[place] = _row(batch, offset.item(place))

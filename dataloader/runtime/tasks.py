@@ -12,12 +12,11 @@ from containers.errors import add_context, is_damaged
 from containers.schema import Arrays, Field, allocate, is_numeric
 from dataloader.graph.hashing import below
 from dataloader.graph.node import Request
-from dataloader.graph.trees import copy_arrays, map_leaves
+from dataloader.runtime import tensors
 from dataloader.runtime.arena import Region, table
 from dataloader.runtime.cache.items import RowFormat
 from dataloader.runtime.cache.shelf import NO_ROW, ROW_OF, Shelf
 from dataloader.runtime.parcel import Packer
-from dataloader.runtime.tensors import Travelling
 from dataloader.runtime.workspace import Lookup, Workspace
 
 _MOST_SUBSTITUTES = 20
@@ -186,10 +185,10 @@ class Assemble(NamedTuple):
 
 
 class Produce(NamedTuple):
-    """Make one item as it is. The content is a parcel in the slot, or the item if that is small."""
+    """Make one item as it is. The content is a parcel in the slot, or else the item."""
 
     order: Order
-    slot: Region | None
+    slot: Region | None  # None for an item that is to be stacked
 
     def subject(self) -> tuple[int, Request]:
         return 0, self.order.request
@@ -200,10 +199,11 @@ class Produce(NamedTuple):
             space, lambda part: items.extend(space.each(space.root, part))
         )
         if self.slot is None:
-            return Made(items[0], substituted)
-        item = map_leaves(Travelling.for_leaf, items[0])
-        if (packer := Packer(item)).size > self.slot.size:
-            return Made(copy_arrays(item), substituted)  # a function may reuse its buffers
+            return Made(tensors.as_arrays(items[0]), substituted)
+        if (packer := Packer(tensors.for_travel(items[0]))).size > self.slot.size:
+            # The same way, so that strides are the same, and a function may reuse its buffers.
+            memory = np.empty(packer.size, np.uint8)
+            return Made(packer.pack(memory).open(memory), substituted)
         return Made(packer.pack(space.arena.view(self.slot)), substituted)
 
 

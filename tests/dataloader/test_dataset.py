@@ -109,7 +109,25 @@ def test_tensors_arrive_as_they_were_made_and_outlast_later_items(workers, devic
         for key, tensor in make(n).items():
             assert item[key].dtype == tensor.dtype and torch.equal(item[key], tensor)
         assert item["turned"].stride() == (1, 3000, 100)
+        assert item["spread"].detach_().stride() == (0, 0)
         assert item["part"].untyped_storage().nbytes() == 15 * 100 * 4
+
+
+def test_the_first_items_have_the_strides_of_the_later(workers):
+    with numbers(12).map(lambda n: np.full((200, 100), n).T).prefetch(workers) as loader:
+        assert {item.strides for item in loader} == {(8, 800)}
+
+
+def test_a_map_may_grow_its_tensor():
+    buffer = torch.zeros(1)
+    items = list(numbers(4).map(lambda n: buffer.resize_(10**n).fill_(n)).prefetch(0))
+    assert [item.sum() for item in items] == [0, 10, 200, 3000]
+
+
+def test_depth_may_be_a_tensor_of_16_bits(workers):
+    graph = numbers(4).map(lambda n: torch.tensor([n, 65535], dtype=torch.uint16)).batch(4)
+    [batch] = graph.prefetch(workers)
+    assert batch.dtype == np.uint16 and batch.tolist() == [[n, 65535] for n in range(4)]
 
 
 def test_a_cache_spares_the_map_with_or_without_a_loader(tmp_path, workers):

@@ -3,11 +3,11 @@
 It is pickled, so a hit has exactly the types of a miss. If its leaves are like those of the cache's
 first item, they lie ahead of the pickle in fixed places, from which many rows are copied at once:
 
-    where the item's pickle starts | numbers | a pickle of the texts | the item without its arrays
+    where the item's pickle starts | numbers | a pickle of the texts | the item without those
 """
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -23,16 +23,18 @@ _HEAD = 8
 
 
 @dataclass(frozen=True)
-class _Tensor:
-    """Stands in the pickle for one that lies ahead of it, as `...` does for an array."""
+class _Ahead:
+    """Stands in the pickle for a tensor or a text, as `...` does for an array of numbers."""
 
-    strides: tuple[int, ...]
+    text_type: type[str] | None = None
+    strides: tuple[int, ...] = ()
 
 
 class RowFormat:
     def __init__(self, first: Any) -> None:
-        self.fields = {key: field_of(leaf) for key, leaf in _plain_leaves(first).items()}
-        self.fits_container = bool(self.fields) and fits_container(first)
+        leaves, self._form = _leaves_and_form(first)
+        self.fields = {key: field_of(leaf) for key, leaf in leaves.items()}
+        self.fits_container = bool(leaves) and fits_container(first)
         self._places, self._end = dict[str, slice](), _HEAD
         for key, field in self.fields.items():
             if field.dtype != TEXT:
@@ -41,33 +43,41 @@ class RowFormat:
 
     def dump(self, item: Any, room: float) -> np.ndarray:
         """The row's bytes. They exceed `room` only if a mere pickle does."""
+
+        def taken_out(key: str, leaf: Any) -> Any:
+            if key in texts:
+                is_whole = type(leaf) in (str, np.str_) and len(leaf) == len(texts[key])
+                return _Ahead(text_type=type(leaf)) if is_whole else leaf
+            if type(leaf) is np.ndarray:
+                return ...
+            return _Ahead(strides=leaf.stride()) if is_tensor(leaf) else leaf
+
         item = copy_arrays(item)  # as a miss has it: plain dicts, and arrays in C order
-        leaves = _plain_leaves(item) if self.fields else {}
-        found = [(key, field_of(leaf)) for key, leaf in leaves.items()]
-        if found and found == list(self.fields.items()):
+        leaves, form = _leaves_and_form(item) if self.fields else ({}, None)
+        if leaves and form == self._form:
             texts = {key: leaf.tolist() for key, leaf in leaves.items() if key not in self._places}
             numbers = [leaves[key].tobytes() for key in self._places]
-            row = _row([*numbers, pickle.dumps(texts)], map_leaves(self._taken_out, item))
+            row = _row([*numbers, pickle.dumps(texts)], map_leaves(taken_out, item))
             if len(row) <= room:
                 return row
         return _row([], item)
 
-    def _taken_out(self, key: str, leaf: Any) -> Any:
-        if is_tensor(leaf):
-            return _Tensor(leaf.stride())
-        return ... if type(leaf) is np.ndarray and key in self._places else leaf
-
     def load(self, row: np.ndarray) -> Any:
         def put_back(key: str, leaf: Any) -> Any:
-            if leaf is not ... and type(leaf) is not _Tensor:
+            if leaf is not ... and type(leaf) is not _Ahead:
                 return leaf
+            if leaf is not ... and leaf.text_type:
+                return leaf.text_type(texts[key])
             field = self.fields[key]
             array = np.ndarray(field.shape, field.dtype, row, self._places[key].start)
             return array.copy() if leaf is ... else torch_bridge().tensor_of(array, leaf.strides)
 
         start = int.from_bytes(row.data[:_HEAD], "little")
         item = pickle.loads(row.data[start:])  # which ignores the rest of the row
-        return item if start == _HEAD else map_leaves(put_back, item)
+        if start == _HEAD:
+            return item
+        texts = pickle.loads(row.data[self._end :])
+        return map_leaves(put_back, item)
 
     def have_columns(self, table: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Which of these rows can be given to `copy`. A row of -1 cannot."""
@@ -94,12 +104,21 @@ def _row(ahead: list[bytes], item: Any) -> np.ndarray:
     return np.frombuffer(b"".join([start, *ahead, cloudpickle.dumps(item, protocol=5)]), np.uint8)
 
 
-def _plain_leaves(item: Any) -> Arrays:
-    """By path, if all are numbers or text. Else none."""
+def _leaves_and_form(item: Any) -> tuple[Arrays, Any]:
+    """The leaves by path, or none unless all are numbers or text; and what like items share."""
     pairs: list[tuple[str, np.ndarray | None]] = []
-    map_leaves(lambda path, leaf: pairs.append((path, _plain_array(leaf))), item)
+    hollow = map_leaves(lambda path, leaf: pairs.append((path, _plain_array(leaf))), item)
     leaves = {path: array for path, array in pairs if array is not None}
-    return leaves if len(leaves) == len(pairs) else {}
+    kinds = [(a.shape, "U" if a.dtype.kind == "U" else a.dtype.str) for a in leaves.values()]
+    return leaves if len(leaves) == len(pairs) else {}, (_nesting(hollow), kinds)
+
+
+def _nesting(tree: Any) -> Any:
+    if tree is None:
+        return None
+    if isinstance(tree, Mapping):
+        return [(name, _nesting(branch)) for name, branch in tree.items()]
+    return tuple(map(_nesting, tree))
 
 
 def _plain_array(leaf: Any) -> np.ndarray | None:

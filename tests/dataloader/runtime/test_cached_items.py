@@ -39,6 +39,8 @@ ITEMS = {
         "same": torch.tensor(n).expand(2, 3),
         "number": torch.tensor(n > 3),
     },
+    "a tuple at times": lambda n: {"action": np.array([n, 1]), "p": (n,) if n else {"0": n}},
+    "text that ends in a zero": lambda n: {"action": np.array([n, 1]), "task": "a\0" * (n % 3)},
     "a tuple within": lambda n: {"action": np.array([n, 1]), "pair": (np.full(2, n), np.ones(2))},
     "big-endian": lambda n: {"action": np.array([n, 1], ">i4")},
     "with masks": lambda n: plain(n) | {"window_info/is_present/action": n % 2 == 1},
@@ -118,6 +120,15 @@ def test_a_hit_is_like_a_miss(make):
 )
 def test_what_cannot_be_stacked_is_still_cached(make):
     assert check(*(frames.map(exactly) for frames in both(make)))
+
+
+def test_a_cached_tensor_can_be_resized():
+    assert check(*(f.map(lambda t: t.resize_(9)[:2]) for f in both(lambda n: torch.full([2], n))))
+
+
+def test_text_takes_its_room_once():
+    item = {"text": "x" * 5000}
+    assert len(RowFormat(item).dump(item, np.inf)) < 5500
 
 
 def test_windows_of_tuples_stay_tuples():
