@@ -13,6 +13,7 @@ from containers.container import Container, align
 from containers.errors import add_context
 
 _NO_DEVICES = torch.dtype, torch.Tensor  # which torch's own `to` would take
+_NUMPY_TYPES = {getattr(torch, np.dtype(code).name) for code in "?bBhHiIqQefdFD"}
 
 
 def usable_device(name: Any) -> torch.device:
@@ -48,10 +49,21 @@ def plain_array(tensor: torch.Tensor) -> np.ndarray | None:
     """A view of its values, if those and its strides are all that there is to it."""
     if type(tensor) is not torch.Tensor or vars(tensor) or not tensor.is_cpu or tensor.is_neg():
         return None
-    try:
-        return _array_of(tensor)
-    except (BufferError, TypeError, RuntimeError):  # a gradient, or a type that NumPy lacks
+    if tensor.dtype not in _NUMPY_TYPES:
         return None
+    try:
+        has_memory = tensor.data_ptr() or not tensor.numel()  # which autograd's zeros may lack
+        return _array_of(tensor) if has_memory else None
+    except (BufferError, TypeError, RuntimeError):  # such as a gradient, or a sparse layout
+        return None
+
+
+def reduced(tensor: torch.Tensor) -> Any:
+    """For a pickler. torch's own way is slow, and cannot load uint16 again."""
+    array = plain_array(tensor)
+    if array is None or torch.empty_like(tensor).stride() != tensor.stride():
+        return NotImplemented
+    return tensor_of, (array, tensor.stride())
 
 
 def _array_of(tensor: torch.Tensor) -> np.ndarray:

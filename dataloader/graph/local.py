@@ -4,13 +4,13 @@ import pickle
 import weakref
 from typing import Any, TypeGuard
 
-import cloudpickle
 import numpy as np
 
 from containers.machine import default_cache_size
 from containers.schema import Arrays
 from dataloader.graph.cache import Cache
 from dataloader.graph.node import Node, Request
+from dataloader.graph.pickling import pickled
 from dataloader.graph.reader import Reader
 from dataloader.graph.trees import copy_arrays, write_row
 
@@ -24,10 +24,10 @@ class _Kept:
 
     def offer(self, position: int, item: Any) -> None:
         if self.room > 0:
-            pickled = cloudpickle.dumps(item, protocol=5)
-            self.room -= len(pickled) + 100
+            data = pickled(item)
+            self.room -= len(data) + 100
             if self.room >= 0:
-                self.pickles[position] = pickled
+                self.pickles[position] = data
 
 
 _KEPT: weakref.WeakKeyDictionary[Cache, _Kept] = weakref.WeakKeyDictionary()

@@ -12,6 +12,7 @@ from containers.errors import add_context, is_damaged
 from containers.schema import Arrays, Field, allocate, is_numeric
 from dataloader.graph.hashing import below
 from dataloader.graph.node import Request
+from dataloader.graph.trees import map_leaves
 from dataloader.runtime import tensors
 from dataloader.runtime.arena import Region, table
 from dataloader.runtime.cache.items import RowFormat
@@ -199,8 +200,13 @@ class Produce(NamedTuple):
             space, lambda part: items.extend(space.each(space.root, part))
         )
         if self.slot is None:
-            return Made(tensors.as_arrays(items[0]), substituted)
-        if (packer := Packer(tensors.for_travel(items[0]))).size > self.slot.size:
+            return Made(map_leaves(tensors.for_stacking, items[0]), substituted)
+        try:
+            packer = Packer(map_leaves(tensors.for_travel, items[0]))
+        except TypeError as error:
+            add_context(error, space.root.describe(self.order.request))
+            raise
+        if packer.size > self.slot.size:
             # The same way, so that strides are the same, and a function may reuse its buffers.
             memory = np.empty(packer.size, np.uint8)
             return Made(packer.pack(memory).open(memory), substituted)

@@ -3,14 +3,12 @@
 torch would send their whole storage through the pipe, and cannot unpickle uint16 ones.
 """
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from containers.leaves import is_tensor, torch_bridge
-from dataloader.graph.trees import map_leaves
 from dataloader.runtime.delivery import Send
 
 
@@ -35,17 +33,17 @@ class Travelling:
         return tensor.permute(self.axes).expand(self.shape).detach()
 
 
-def for_travel(item: Any) -> Any:
-    return _converted(item, Travelling.of)
+def for_travel(_: str, leaf: Any) -> Any:
+    """Each array arrives as one of its own and writeable, whether or not delivery copies it."""
+    if type(leaf) is np.ndarray:
+        return leaf.view() if leaf.flags.writeable else leaf.copy()
+    array = _array_of(leaf)
+    return leaf if array is None else Travelling.of(array)
 
 
-def as_arrays(item: Any) -> Any:
-    return _converted(item, np.asarray)
+def for_stacking(_: str, leaf: Any) -> Any:
+    return leaf if (array := _array_of(leaf)) is None else array
 
 
-def _converted(item: Any, convert: Any) -> Any:
-    def converted(_: str, leaf: Any) -> Any:
-        array = torch_bridge().plain_array(leaf) if is_tensor(leaf) else None
-        return leaf if array is None else convert(array)
-
-    return map_leaves(converted, item) if "torch" in sys.modules else item
+def _array_of(leaf: Any) -> np.ndarray | None:
+    return torch_bridge().plain_array(leaf) if is_tensor(leaf) else None

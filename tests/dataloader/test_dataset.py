@@ -118,6 +118,43 @@ def test_the_first_items_have_the_strides_of_the_later(workers):
         assert {item.strides for item in loader} == {(8, 800)}
 
 
+def test_an_array_under_two_keys_arrives_as_two(workers):
+    def make(n):
+        array = np.full(20_000, n)
+        return {"input": array, "target": array, "fixed": np.frombuffer(array.tobytes(), int)}
+
+    for n, item in enumerate(list(numbers(16).map(make).prefetch(workers))):
+        item["input"] += 1
+        item["fixed"] += 2
+        assert [item[key][0] - n for key in item] == [1, 0, 2]
+
+
+def test_zeros_without_memory_are_not_read_as_if_they_had_some():
+    def gradient(_):
+        x = torch.ones(1000, requires_grad=True)
+        return torch.autograd.grad(x.sgn().sum(), x)[0]
+
+    assert not gradient(0).data_ptr()
+    [batch] = numbers(4).map(gradient).batch(4).prefetch(0)
+    assert not batch.any()
+
+
+def test_an_item_that_cannot_be_pickled_is_named(workers):
+    graph = numbers(4).map(lambda n: (_ for _ in ()) if n == 2 else n)
+    with pytest.raises(TypeError, match="(?s)must be picklable.*item 2"):
+        list(graph.prefetch(workers))
+
+
+def test_cached_tensors_of_any_shape_come_back():
+    def make(n):
+        return torch.full((3 - n, 2), 65535, dtype=torch.uint16).T, None
+
+    graph = numbers(4).map(make).cache().repeat(2)
+    for items in (graph, graph.prefetch(0)):
+        for n, (tensor, _) in enumerate(items):
+            assert tensor.dtype == torch.uint16 and torch.equal(tensor, make(n % 4)[0])
+
+
 def test_a_map_may_grow_its_tensor():
     buffer = torch.zeros(1)
     items = list(numbers(4).map(lambda n: buffer.resize_(10**n).fill_(n)).prefetch(0))

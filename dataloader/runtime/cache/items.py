@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from containers.leaves import is_tensor, torch_bridge
 from containers.schema import TEXT, Arrays, byte_size, copy_rows, field_of
+from dataloader.graph.pickling import pickled
 from dataloader.graph.trees import copy_arrays, fits_container, map_leaves
 
 _HEAD = 8
@@ -101,7 +101,7 @@ unpickle_format: Callable[[bytes], RowFormat] = lru_cache(pickle.loads)
 
 def _row(ahead: list[bytes], item: Any) -> np.ndarray:
     start = (_HEAD + sum(map(len, ahead))).to_bytes(_HEAD, "little")
-    return np.frombuffer(b"".join([start, *ahead, cloudpickle.dumps(item, protocol=5)]), np.uint8)
+    return np.frombuffer(b"".join([start, *ahead, pickled(item)]), np.uint8)
 
 
 def _leaves_and_form(item: Any) -> tuple[Arrays, Any]:
