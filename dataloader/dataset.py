@@ -20,6 +20,7 @@ from dataloader.graph.local import LocalReader
 from dataloader.graph.mapping import Map
 from dataloader.graph.mixing import Mix, counts_for
 from dataloader.graph.node import Node, Request
+from dataloader.graph.one_per_sequence import OnePerSequence
 from dataloader.graph.reader import evaluate
 from dataloader.graph.sampling import Sampling
 from dataloader.graph.scanned import Filter, Unbatch, scan
@@ -27,7 +28,7 @@ from dataloader.graph.selection import Concat, Repeat, Shard, Slice, Take
 from dataloader.graph.shuffle import Shuffle, pooled
 from dataloader.graph.sources import IndexableSource, StoreSource
 from dataloader.graph.stacked import stacked
-from dataloader.graph.window import OnePerSequence, Window
+from dataloader.graph.window import Window
 from dataloader.runtime.loader import Loader
 from dataloader.runtime.schedule import schedule_for
 from dataloader.runtime.state import facts_of

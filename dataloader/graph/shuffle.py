@@ -6,8 +6,9 @@ import numpy as np
 
 from dataloader.graph.hashing import below, mix, permute
 from dataloader.graph.node import Node, Redirect, Request
+from dataloader.graph.one_per_sequence import OnePerSequence
 from dataloader.graph.sources import decoded_in_groups
-from dataloader.graph.window import OnePerSequence, Window
+from dataloader.graph.window import Window
 
 RUN = 64
 # A lane lies on one rank whenever the number of ranks divides this.

@@ -10,8 +10,7 @@ from containers import Container, Field, keys
 from containers.index_map import Spans
 from containers.keys import INFO, PRESENT
 from containers.schema import Arrays, cast, is_consecutive, scatter
-from dataloader.graph.hashing import mix
-from dataloader.graph.node import Located, Node, Redirect, Request
+from dataloader.graph.node import Located, Node, Request
 from dataloader.graph.reader import Reader
 from dataloader.graph.sampling import Fill, Offsets, Sampling
 from dataloader.graph.trees import arrays_of, map_leaves, rows_of
@@ -205,28 +204,6 @@ class Window(Node):
 
     def describe(self, request: Request) -> str:
         return self.child.describe(self._part(request, self._anchors(request), self.union, None)[0])
-
-
-class OnePerSequence(Redirect):
-    """Of each sequence's windows one, drawn anew in each epoch."""
-
-    def __init__(self, child: Window, seed: int) -> None:
-        super().__init__(child)
-        self.seed, self.varies = seed, True
-        sequence, _ = Spans(child.child.run_lengths(close_gaps=True)).locate(child.runs.edges[:-1])
-        opens_sequence = np.flatnonzero(np.diff(sequence, prepend=-1))
-        self.edges = np.unique([*child.windows.edges[opens_sequence], child.windows.total])
-        self.length = len(self.edges) - 1
-
-    def label(self) -> str:
-        return f"one_per_sequence(seed={self.seed})"
-
-    def redirect(self, request: Request) -> Request:
-        first, end = self.edges[request.positions], self.edges[request.positions + 1]
-        draws = mix(self.seed, request.epochs, request.positions, -4) % (end - first).astype(
-            np.uint64
-        )
-        return request.at(first + draws.astype(np.int64))
 
 
 def _cells(rows: np.ndarray, width: int) -> np.ndarray:
