@@ -155,7 +155,7 @@ class Window(Node):
             twin.fill(request[is_held], out, reader)
             request = request[~is_held]
         if len(request):
-            super().write(request, fields, out, reader)
+            reader.write_items(self, request, self._stacked(request, reader), fields, out)
 
     def items(self, request: Request, reader: Reader) -> list[Any]:
         if not (found := self._by_columns(request, reader)):
