@@ -51,6 +51,11 @@ def as_leaf(value: Any, chain: str) -> Any:
         raise
 
 
+def plain_array(leaf: Any) -> np.ndarray | None:
+    """A view of a tensor that NumPy can stand in for. Of any other leaf, None."""
+    return torch_bridge().plain_array(leaf) if is_tensor(leaf) else None
+
+
 def as_numpy(leaf: Any) -> Any:
     return leaf.numpy(force=True) if is_tensor(leaf) else leaf
 

@@ -1,6 +1,7 @@
 """Tensors leave a worker as arrays.
 
-torch would send their whole storage through the pipe, and cannot unpickle uint16 ones.
+torch would send their whole storage through the pipe, and cannot unpickle uint16 ones. A pickler
+cannot do this: delivery must see the arrays, to copy them out of a slot that it cannot lend.
 """
 
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from containers.leaves import is_tensor, torch_bridge
+from containers.leaves import plain_array, torch_bridge
 from dataloader.runtime.delivery import Send
 
 
@@ -37,13 +38,9 @@ def for_travel(_: str, leaf: Any) -> Any:
     """Each array arrives as one of its own and writeable, whether or not delivery copies it."""
     if type(leaf) is np.ndarray:
         return leaf.view() if leaf.flags.writeable else leaf.copy()
-    array = _array_of(leaf)
+    array = plain_array(leaf)
     return leaf if array is None else Travelling.of(array)
 
 
 def for_stacking(_: str, leaf: Any) -> Any:
-    return leaf if (array := _array_of(leaf)) is None else array
-
-
-def _array_of(leaf: Any) -> np.ndarray | None:
-    return torch_bridge().plain_array(leaf) if is_tensor(leaf) else None
+    return leaf if (array := plain_array(leaf)) is None else array

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from containers.leaves import is_tensor, torch_bridge
+from containers.leaves import is_tensor, plain_array, torch_bridge
 from containers.schema import TEXT, Arrays, byte_size, copy_rows, field_of
 from dataloader.graph.pickling import pickled
 from dataloader.graph.trees import copy_arrays, fits_container, map_leaves
@@ -107,7 +107,7 @@ def _row(ahead: list[bytes], item: Any) -> np.ndarray:
 def _leaves_and_form(item: Any) -> tuple[Arrays, Any]:
     """The leaves by path, or none unless all are numbers or text; and what like items share."""
     pairs: list[tuple[str, np.ndarray | None]] = []
-    hollow = map_leaves(lambda path, leaf: pairs.append((path, _plain_array(leaf))), item)
+    hollow = map_leaves(lambda path, leaf: pairs.append((path, _as_column(leaf))), item)
     leaves = {path: array for path, array in pairs if array is not None}
     kinds = [(a.shape, "U" if a.dtype.kind == "U" else a.dtype.str) for a in leaves.values()]
     return leaves if len(leaves) == len(pairs) else {}, (_nesting(hollow), kinds)
@@ -121,8 +121,8 @@ def _nesting(tree: Any) -> Any:
     return tuple(map(_nesting, tree))
 
 
-def _plain_array(leaf: Any) -> np.ndarray | None:
+def _as_column(leaf: Any) -> np.ndarray | None:
     if type(leaf) not in (np.ndarray, bool, int, float, str) and not isinstance(leaf, np.generic):
-        leaf = torch_bridge().plain_array(leaf) if is_tensor(leaf) else None
+        leaf = plain_array(leaf)
     array = np.asarray(leaf)
     return array if array.dtype.kind in "biufcU" and array.dtype.isnative and array.size else None
