@@ -119,10 +119,12 @@ class Archive:
                     raise ValueError("it holds pickles, which are never loaded")
             return described
 
-    def lost_in_shards(self, name: str, listing: Listing, described: dict[str, Any]) -> set[int]:
+    def lost_in_shards(
+        self, name: str, listing: Listing, described: dict[str, Any], depth: int
+    ) -> set[int]:
         files = (each.format(first) for each, firsts in listing.chunks.items() for first in firsts)
         with self._naming(name):
-            return truncation.lost_chunks(partial(self._peek, name), files, described)
+            return truncation.lost_chunks(partial(self._peek, name), files, described, depth)
 
     def check_exist(self, name: str, chunks: Iterable[str]) -> None:
         """zarr would give the fill value for one that is gone, a link to nothing, or empty."""

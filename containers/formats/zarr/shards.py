@@ -10,7 +10,10 @@ from containers.errors import import_extra
 NOT_WRITTEN = np.iinfo(np.uint64).max
 _MOST_CHUNKS = 1 << 14
 _ENTRY = struct.Struct("<QQ")  # a chunk's start and size
-_USUAL_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+USUAL_CODECS: list[dict[str, Any]] = [
+    {"name": "bytes", "configuration": {"endian": "little"}},
+    {"name": "crc32c"},
+]
 
 
 class Index(NamedTuple):
@@ -24,7 +27,7 @@ class Index(NamedTuple):
     def of(cls, settings: dict[str, Any], chunks: int) -> "Index | None":
         """Unless it is of a rare kind, or too long to read for every chunk."""
         codecs = import_extra("numcodecs", "zarr", "this data set")
-        is_usual = settings["index_codecs"] == _USUAL_CODECS and chunks <= _MOST_CHUNKS
+        is_usual = settings["index_codecs"] == USUAL_CODECS and chunks <= _MOST_CHUNKS
         if not (is_usual and hasattr(codecs, "CRC32C")):
             return None
         return cls(chunks, settings.get("index_location") == "start", codecs.CRC32C())

@@ -38,8 +38,10 @@ class _Array:
             self._way = archive.way_for(name, described, template)
         self._codec = codec = truncation.last_codec(described)
         self._doubtful = sorted(listing.chunks) if codec in truncation.LENIENT_CODECS else []
-        is_sharded = codec == "sharding_indexed"
-        self._lost = archive.lost_in_shards(name, listing, described) if is_sharded else set()
+        self._lost = set[int]()
+        if is_sharded := codec == "sharding_indexed":
+            depth = self._per_file[0] // self.chunks[0]  # 1 behind another codec, as a transpose
+            self._lost = archive.lost_in_shards(name, listing, described, depth)
         self.has_sound_shards, self.is_direct = is_sharded and not self._lost, bool(self._way)
 
     def chunk(self, first: int) -> np.ndarray:

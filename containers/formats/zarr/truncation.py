@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from containers.formats.zarr.shards import NOT_WRITTEN
+from containers.formats.zarr.shards import NOT_WRITTEN, USUAL_CODECS
 
 # That many first bytes of a file, or last ones for a negative number; and the file's size.
 Peeked = tuple[bytes, int]
@@ -47,26 +47,27 @@ def is_cut(peek: Callable[[int], Peeked], codec: str) -> bool:
 
 
 def lost_chunks(
-    peek: Callable[[str, int], Peeked], files: Iterable[str], described: dict[str, Any]
+    peek: Callable[[str, int], Peeked], files: Iterable[str], described: dict[str, Any], depth: int
 ) -> set[int]:
-    """What truncated shards lack, by first coordinate."""
-    lost, settings = set[int](), described["codecs"][0].get("configuration", {})
-    layout, *checksums = settings.get("index_codecs") or [{}, {}]
+    """What truncated shards lack, by first coordinate, of which each spans `depth`."""
+    lost, settings = set[int](), described["codecs"][-1]["configuration"]
+    layout, *checksums = settings.get("index_codecs") or USUAL_CODECS
     is_at_end = settings.get("index_location") != "start"
     if is_at_end and checksums:  # the index is lost first, which that shows
         return lost
     endian = layout.get("configuration", {}).get("endian", "little")
-    dtype, inner = np.dtype(np.uint64).newbyteorder(endian), np.array(settings["chunk_shape"])
-    grid = described["chunk_grid"]["configuration"]["chunk_shape"] // inner
-    size = 16 * math.prod(grid)
+    dtype, shard = np.dtype(np.uint64).newbyteorder(endian), described["chunk_grid"]
+    size = (
+        16 * math.prod(shard["configuration"]["chunk_shape"]) // math.prod(settings["chunk_shape"])
+    )
     for name in files:
         with suppress(FileNotFoundError):
             data, total = peek(name, -size if is_at_end else size)
-            index = np.frombuffer(data.ljust(size, b"\x7f"), dtype).reshape(*grid, 2)
+            index = np.frombuffer(data.ljust(size, b"\x7f"), dtype).reshape(depth, -1, 2)
             is_written = (index != NOT_WRITTEN).any(-1)
             is_lost = is_written & (index.sum(-1, float) > total)
             is_lost |= is_at_end and not _is_index(index[is_written], total - size)
-            first = int(re.findall(r"\d+", name)[0]) * grid[0]
+            first = int(re.findall(r"\d+", name)[0]) * depth
             lost.update((first + np.nonzero(is_lost)[0]).tolist())
     return lost
 

@@ -192,6 +192,26 @@ def test_a_truncated_shard_without_a_checksum_is_named(root, form, cut, last):
 
 
 @pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
+@pytest.mark.filterwarnings("ignore:Combining a `sharding_indexed` codec")
+def test_a_truncated_shard_behind_a_transpose_is_named(root):
+    group = zarr.open_group(root, mode="w")
+    group.create_array("meta/episode_ends", data=np.array([16]))
+    noise = np.random.default_rng(0).integers(1, 256, (16, 16), np.uint8)
+    noise[4:, 8:] = 255  # which passes for the index entries of empty chunks
+    codec = zarr.codecs.ShardingCodec(chunk_shape=(2, 2), index_codecs=[zarr.codecs.BytesCodec()])
+    options = {"filters": [zarr.codecs.TransposeCodec(order=(1, 0))], "compressors": None}
+    group.create_array("data/x", data=noise, chunks=(8, 16), serializer=codec, **options)
+    assert_holds(opened(root), [16], {"x": noise})
+    whole = (path := root / "data/x/c/0/0").read_bytes()
+    for cut in range(16, 80, 16):
+        path.write_bytes(whole[:-cut])
+        store = opened(root)
+        with pytest.raises(DataError, match="data/x is truncated"):
+            store.read([7])
+        assert (store.read(range(8, 16)).x == noise[8:]).all()
+
+
+@pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
 def test_a_shard_that_fails_its_zips_checksum_harms_no_other(root):
     group = zarr.open_group(root, mode="w")
     group.create_array("meta/episode_ends", data=np.array([8]))
