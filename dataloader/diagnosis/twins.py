@@ -1,12 +1,12 @@
 """A loader's arguments, kept so that another like it can be made later."""
 
 import os
+import pickle
 from collections.abc import Iterator
 from typing import Any
 
-import cloudpickle
-
 from containers.formats import url_or_path
+from dataloader.graph.pickling import pickled
 
 
 def snapshot(given: dict[str, Any]) -> dict[str, Any]:
@@ -27,6 +27,6 @@ def unshared(options: dict[str, Any]) -> dict[str, Any]:
     """With copies of the user's functions, whose state must not move."""
     functions = {name: options[name] for name in ("transform", "device_transform")}
     try:
-        return options | cloudpickle.loads(cloudpickle.dumps(functions))
+        return options | pickle.loads(pickled(functions))
     except Exception as error:
         raise TypeError(f"changes are tried on copies of the transforms, but {error}") from error

@@ -23,11 +23,15 @@ class _Kept:
         self.room = default_cache_size() if size is None else size
 
     def offer(self, position: int, item: Any) -> None:
-        if self.room > 0:
+        if self.room <= 0:
+            return
+        try:
             data = pickled(item)
-            self.room -= len(data) + 100
-            if self.room >= 0:
-                self.pickles[position] = data
+        except Exception:  # it is made anew each time, as in a loader
+            return
+        self.room -= len(data) + 100
+        if self.room >= 0:
+            self.pickles[position] = data
 
 
 _KEPT: weakref.WeakKeyDictionary[Cache, _Kept] = weakref.WeakKeyDictionary()

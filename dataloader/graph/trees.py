@@ -178,6 +178,12 @@ def _copied(_: str, leaf: Any) -> Any:
         return leaf.clone()
     if _is_array(leaf):
         return leaf.copy()
+    if isinstance(leaf, list) and leaf and isinstance(leaf[0], list):
+        rows = copy(leaf)
+        rows[:] = map(copy_arrays, leaf)
+        return rows
+    if isinstance(leaf, list | set | bytearray):
+        return copy(leaf)
     # Not a deep copy: an object may refer to a whole data set, or to an open file.
     own = getattr(leaf, "__dict__", {})
     if arrays := {k: v for k, v in own.items() if _is_array(v) or is_tensor(v)}:

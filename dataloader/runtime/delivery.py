@@ -35,7 +35,7 @@ class Delivery:
         def hand_out(leaf: Any, path: str = "") -> Any:
             if isinstance(leaf, np.ndarray):
                 if leaf.nbytes < smallest_view and np.may_share_memory(leaf, lease.memory):
-                    leaf = leaf.copy()
+                    leaf = leaf.copy("K")
                 if self._as_tensor and leaf.itemsize <= 8:  # torch may refuse a wider type
                     return self._as_tensor(leaf)
             return leaf if self.device is None else leaves.to_device(leaf, self.device, path)

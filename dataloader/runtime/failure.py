@@ -4,7 +4,7 @@ import pickle
 import traceback
 from typing import Any, NamedTuple
 
-import cloudpickle
+from dataloader.graph import pickling
 
 
 class WorkerError(RuntimeError):
@@ -32,7 +32,7 @@ class Failure(NamedTuple):
             _Bare(type(error), (str(error),), notes),
         ):
             try:
-                pickled = cloudpickle.dumps(candidate)
+                pickled = pickling.pickled(candidate)
                 if str(pickle.loads(pickled)) == str(error):
                     return cls(pickled, summary, text)
             except Exception:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from dataloader.graph.pickling import Pickler
 from dataloader.runtime.arena import ALIGNMENT
 
 _LARGE = 1 << 16
@@ -24,7 +25,7 @@ class Parcel(NamedTuple):
         return pickle.loads(self.pickled, buffers=[memory[a:b] for a, b in self.spans])
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(Pickler):
     def reducer_override(self, value: Any) -> Any:
         # cloudpickle drops the file names of functions from scripts, which tracebacks need.
         if isinstance(value, CodeType):

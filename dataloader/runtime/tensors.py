@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from containers.leaves import plain_array, torch_bridge
+from dataloader.graph.trees import copy_arrays
 from dataloader.runtime.delivery import Send
 
 
@@ -39,7 +40,7 @@ def for_travel(_: str, leaf: Any) -> Any:
     if type(leaf) is np.ndarray:
         return leaf.view() if leaf.flags.writeable else leaf.copy()
     array = plain_array(leaf)
-    return leaf if array is None else Travelling.of(array)
+    return copy_arrays(leaf) if array is None else Travelling.of(array)
 
 
 def for_stacking(_: str, leaf: Any) -> Any:

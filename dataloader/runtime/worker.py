@@ -11,8 +11,7 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-import cloudpickle
-
+from dataloader.graph.pickling import pickled
 from dataloader.runtime.arena import Arena, Region
 from dataloader.runtime.channel import Inbox, Outbox
 from dataloader.runtime.failure import Failure
@@ -89,9 +88,9 @@ def _serve(inbox: Inbox, outbox: Outbox, arena: Arena) -> None:
             setup.graph.open(arena.private_view(setup.graph_region)), arena, heartbeat
         )
     except Exception as error:
-        outbox.send(cloudpickle.dumps((STARTED, Failure.of(error))))
+        outbox.send(pickled((STARTED, Failure.of(error))))
         return
-    outbox.send(cloudpickle.dumps((STARTED, None)))
+    outbox.send(pickled((STARTED, None)))
     heapq.heapify(queue)
     while True:
         for message in _receive(inbox, wait=not queue):
@@ -105,8 +104,8 @@ def _serve(inbox: Inbox, outbox: Outbox, arena: Arena) -> None:
 def _pickle(number: int, reply: Reply) -> bytes:
     if reply.error is None:
         try:
-            return cloudpickle.dumps((number, reply), protocol=5)
+            return pickled((number, reply))
         except Exception as error:
             error.add_note("An item must be picklable to leave its worker.")
             reply = reply._replace(value=None, error=error)
-    return cloudpickle.dumps((number, reply._replace(error=Failure.of(reply.error))))
+    return pickled((number, reply._replace(error=Failure.of(reply.error))))

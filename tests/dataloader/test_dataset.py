@@ -1,6 +1,7 @@
 import collections
 import itertools
 import random
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -116,6 +117,73 @@ def test_tensors_arrive_as_they_were_made_and_outlast_later_items(workers, devic
 def test_the_first_items_have_the_strides_of_the_later(workers):
     with numbers(12).map(lambda n: np.full((200, 100), n).T).prefetch(workers) as loader:
         assert {item.strides for item in loader} == {(8, 800)}
+
+
+def test_items_that_are_kept_have_the_strides_of_the_others(workers):
+    items = list(numbers(16).map(lambda n: np.full((200, 100), n).T).prefetch(workers))
+    assert {item.strides for item in items} == {(8, 800)}
+
+
+def test_any_leaf_under_two_keys_arrives_as_two(workers):
+    def make(n):
+        return [torch.zeros(2, dtype=torch.bfloat16), np.ma.zeros(2), [0, 0]][n]
+
+    for item in numbers(3).map(lambda n: dict.fromkeys("pq", make(n))).prefetch(workers):
+        item["p"][0] = 1
+        assert item["q"][0] == 0
+
+
+def test_uint16_tensors_reach_workers_and_return_inside_objects(workers):
+    depth = torch.arange(60_000).reshape(3, -1).to(torch.uint16)
+    items = Dataset.from_indexable(depth).map(lambda row: SimpleNamespace(depth=row))
+    assert [item.depth.tolist() for item in items.prefetch(workers)] == depth.tolist()
+
+
+@pytest.mark.parametrize("size", [0, "1MB"])
+def test_a_map_may_change_lists_in_place_or_reuse_one(size):
+    def grow(item):
+        item["tokens"].append(0)
+        item["rows"][0].append(0)
+        item["seen"].add(len(item["seen"]))
+        return [len(item["tokens"]), len(item["rows"][0]), len(item["seen"])]
+
+    def reuse(n):
+        buffer[0] = n
+        return {"x": buffer}
+
+    source, buffer = [{"tokens": [1], "rows": [[1, 2]], "seen": set()}], [0]
+    graph = Dataset.from_indexable(source).cache(size).repeat(3).map(grow)
+    assert [*graph, *graph.prefetch(0)] == [[2, 3, 1]] * 6
+    [window] = numbers(3).map(reuse).cache(size).window(3).prefetch(0)
+    assert window.x.tolist() == [[0], [1], [2]]
+
+
+def test_an_item_that_cannot_be_pickled_is_made_anew():
+    graph = numbers(3).map(lambda n: (n, threading.Lock() if n == 1 else None)).cache()
+    assert [n for n, _ in [*graph, *graph]] == [0, 1, 2] * 2
+
+
+def test_items_and_errors_of_a_scripts_classes_leave_those_as_they_are():
+    script = """
+        from dataloader import Dataset
+        SCALE = 1
+        class Sample(Exception):
+            mode = "train"
+            def scale(self):
+                return SCALE
+        def fail(n):
+            raise Sample()
+        graph = Dataset.from_indexable(range(3)).map(Sample).cache()
+        sources = [graph, graph.prefetch(0), graph.prefetch(1), graph.map(fail).prefetch(1)]
+        for SCALE, source in enumerate(sources * 2):
+            try:
+                assert all(type(item) is Sample for item in source)
+            except Sample:
+                pass
+            print(Sample().scale(), Sample.mode)
+            Sample.mode = "eval"
+    """
+    assert run_python(script).splitlines() == ["0 train", *(f"{n} eval" for n in range(1, 8))]
 
 
 def test_an_array_under_two_keys_arrives_as_two(workers):
