@@ -23,6 +23,8 @@ class Layout(NamedTuple):
     cameras: tuple[str, ...] = ("obs/front", "obs/wrist")
     has_function: bool = False  # a user's, which makes the crop or else doubles the actions
     crop: int = 0  # the side that each window is cut to, at a random place
+    cache: int = 0  # our bytes of it
+    pool: int | None = None  # of whole runs, for us; the peer shuffles uniformly
 
     @property
     def starts(self) -> int:
@@ -48,6 +50,7 @@ class Layout(NamedTuple):
             yield episode
 
 
+_H264 = Layout("h264", "video", 400, 300, (256, 340), window=8, batch=8, cameras=("video",))
 LAYOUTS = {
     each.name: each
     for each in (
@@ -60,7 +63,9 @@ LAYOUTS = {
         Layout("shards", "zarr", 100, 100, (96, 96), window=2, batch=64),
         Layout("jpeg-rows", "jpeg", 200, 100, (240, 320), window=1, batch=32),
         Layout("folders", "jpeg", 200, 100, (240, 320), 1, 32, cameras=("cam0", "cam1")),
-        Layout("h264", "video", 400, 300, (256, 340), window=8, batch=8, cameras=("video",)),
+        _H264,
+        _H264._replace(name="h264-cache", cache=2 << 30),
+        _H264._replace(name="h264-pool", cache=2 << 30, pool=2048),
         Layout("av1", "lerobot", 200, 150, (256, 256), 1, 32, cameras=("front", "wrist")),
         Layout("parquet", "lerobot", 200, 150, (256, 256), 1, 32, cameras=("front", "wrist")),
         Layout("function", "hdf5", 300, 100, (0, 0), 16, 256, cameras=(), has_function=True),

@@ -19,7 +19,7 @@ from containers.machine import usable_cores
 from dataloader import SeqDataLoader
 from dataloader.transforms import RandomCrop
 
-_SECONDS = 4
+_SECONDS, _CACHED_SECONDS = 4, 20  # a cache must fill, and then be renewed several times
 
 
 def _module(layout: Layout) -> Any:
@@ -79,8 +79,10 @@ class Windows:
 
 
 def ours(root: Path, layout: Layout, workers: int) -> Any:
-    options: dict[str, Any] = {"cache_size": 0, "drop_last": True, "device": "cpu"}
+    options: dict[str, Any] = {"cache_size": layout.cache, "drop_last": True, "device": "cpu"}
     options |= {"num_workers": workers, "transform": _transform(layout)}
+    if layout.pool:
+        options |= {"shuffle_buffer_size": layout.pool, "shuffle_whole_runs": True}
     return SeqDataLoader(root, layout.batch, layout.window, **options)
 
 
@@ -96,7 +98,9 @@ def theirs(root: Path, layout: Layout, workers: int) -> Any:
 
 
 def check(root: Path, layout: Layout) -> None:
-    windows, batch = Windows(root, layout), next(iter(ours(root, layout, 0))).to(None)
+    """On the second batch, since nothing is read ahead for the first."""
+    windows, [_, batch] = Windows(root, layout), itertools.islice(ours(root, layout, 0), 2)
+    batch = batch.to(None)
     indices = batch.window_info.sequence * layout.starts + batch.window_info.frame
     places = range(layout.places)
     for row, index in enumerate(indices.tolist()):
@@ -108,12 +112,12 @@ def check(root: Path, layout: Layout) -> None:
 
 def rate(make: Callable[..., Any], root: Path, layout: Layout) -> float:
     """Windows a second, after a warm-up of the same length."""
-    cores = usable_cores()
+    cores, seconds = usable_cores(), _CACHED_SECONDS if layout.cache else _SECONDS
     batches = itertools.chain.from_iterable(itertools.repeat(make(root, layout, cores)))
     next(batches)
     for _ in range(2):
         started, count = time.perf_counter(), 0
-        while time.perf_counter() < started + _SECONDS or count % cores:
+        while time.perf_counter() < started + seconds or count % cores:
             batch, count = next(batches), count + 1
             for key in layout.cameras:
                 batch[key].numpy()[:, :, 0, 0].sum()
