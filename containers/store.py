@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,6 +56,13 @@ class Store(ABC):
         return None
 
 
+class GroupSize(NamedTuple):
+    """Of the frames that can only be decoded together. The default is for none, or just a few."""
+
+    nbytes: float = 0  # as decoded, before any resizing
+    frames: float = 1
+
+
 class FormatStore(Store):
     """The base of the built-in stores: checks `read`, and tells the loader what reads cost."""
 
@@ -86,9 +93,17 @@ class FormatStore(Store):
     def decodes(self, keys: Collection[str]) -> int:
         """How many files are decoded to read `keys` of one frame."""
 
+    def group_size(self, keys: Collection[str]) -> GroupSize:
+        """Of the key whose groups are the largest. It may judge by a sample."""
+        return GroupSize()
+
+    def groups(self, frames: np.ndarray, keys: Collection[str]) -> np.ndarray:
+        """For each, a number from 0 on that the frames of its group share. It may be a guess."""
+        return frames
+
     def decodes_in_groups(self, keys: Collection[str]) -> bool:
-        """Whether a frame of `keys` costs as much as many neighbours. It may judge by a sample."""
-        return False
+        """Whether a frame of `keys` costs as much as many neighbours."""
+        return self.group_size(keys) != GroupSize()
 
     @property
     def partial(self) -> Mapping[str, Field]:

@@ -19,7 +19,7 @@ from containers.index_map import Spans
 from containers.remembered import Entry
 from containers.schema import TEXT, Arrays, Field, Schema, byte_size, copy_rows, field_of
 from containers.stamps import Stamp
-from containers.store import REMEDY, SMALL_BYTES, RowStore
+from containers.store import REMEDY, SMALL_BYTES, GroupSize, RowStore
 
 _SMALL_GROUP = 4  # frames
 
@@ -32,6 +32,8 @@ class Track(ABC):
     in_sequences: np.ndarray | None = None
     # Whether reading all of it takes few calls.
     is_quick_whole = True
+    # The store's frames at which groups begin, if that is not at even steps into each sequence.
+    group_starts: np.ndarray | None = None
 
     @abstractmethod
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
@@ -212,14 +214,24 @@ class TrackStore(RowStore):
     def decodes(self, keys: Collection[str]) -> int:
         return sum(not self._tracks[key].is_small for key in keys)
 
-    def decodes_in_groups(self, keys: Collection[str]) -> bool:
-        longest = int(self._sequences.edges[self.lengths.argmax()])
-        for key in (key for key in keys if not self._tracks[key].is_small):
-            with suppress(OSError, ValueError):  # damage is reported when it is read
-                place = self._locate(longest, key)
-                if place and self._tracks[key].group_length(place[0]) > _SMALL_GROUP:
-                    return True
-        return False
+    def group_size(self, keys: Collection[str]) -> GroupSize:
+        return max(map(self._group_size, keys), default=GroupSize())
+
+    def _group_size(self, key: str) -> GroupSize:
+        track, longest = self._tracks[key], int(self._sequences.edges[self.lengths.argmax()])
+        with suppress(OSError, ValueError):  # damage is reported when it is read
+            place = None if track.is_small else self._locate(longest, key)
+            if place and (length := track.group_length(place[0])) > _SMALL_GROUP:
+                return GroupSize(length * byte_size(track.field), length)
+        return GroupSize()
+
+    def groups(self, frames: np.ndarray, keys: Collection[str]) -> np.ndarray:
+        if not self.decodes_in_groups(keys):
+            return frames
+        key = max(keys, key=self._group_size)
+        if (starts := self._tracks[key].group_starts) is not None:
+            return starts.searchsorted(frames, side="right")
+        return frames - self._sequences.locate(frames)[1] % round(self._group_size(key).frames)
 
     def entry_for(self, keys: Sequence[str]) -> Entry | None:
         if self._stamp and not self._stamp.holds():

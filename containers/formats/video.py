@@ -130,14 +130,16 @@ class VideoStore(TrackStore):
         findings = Findings([], [])
         sequences, timelines = _survey(path, layout, stream, findings)
         lengths = [_length(files, timelines, findings) for files in sequences]
-        tracks: dict[str, Track] = {}
+        tracks, edges = dict[str, Track](), Spans(np.array(lengths)).edges
         for key in sorted({key for files in sequences for key in files}, key=paths.natural):
             files = [each.get(key) for each in sequences]
             fields = {file: field_of_video(timelines[file], rotate) for file in files if file}
             [(field, _)] = Counter(fields.values()).most_common(1)
             tracks[key] = track = VideoTrack(key, field, files, stream, rotate)
+            starts = (edges[n] + timelines[file].starts for n, file in enumerate(files) if file)
+            track.group_starts = np.sort(np.concatenate(list(starts)))
             if odd := [n for n, file in enumerate(files) if file and fields[file] != field]:
-                track.odd_frames = Spans(np.array(lengths)).edges[odd]
+                track.odd_frames = edges[odd]
                 findings.ignored.append(
                     f"{paths.some(Path(track.file(n, 0)).name for n in odd)}: not {field} like "
                     "the others, so unreadable without resize="

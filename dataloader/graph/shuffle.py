@@ -114,8 +114,9 @@ def pooled(child: Node, seed: int, buffer_size: int, whole_runs: bool | None) ->
     if span and whole_runs is None and (store := decoded_in_groups(child)):
         warnings.warn(
             f"{store} is decoded in groups of frames, so a pool that takes one frame at a time "
-            "from each run is slow. Pass shuffle_whole_runs=True (whole_runs= in "
-            "Dataset.shuffle), or pack the data. False keeps this order without a warning",
+            "from each run is slow, unless the cache holds all those runs. Pass "
+            "shuffle_whole_runs=True (whole_runs= in Dataset.shuffle), or pack the data. False "
+            "keeps this order without a warning",
             stacklevel=3,
         )
     return PooledShuffle(child, seed, pool, span)

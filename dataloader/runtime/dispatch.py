@@ -1,9 +1,10 @@
 """Tasks out and replies back, with a record of how long the work takes."""
 
 import itertools
+import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from dataloader.runtime.pool import InlinePool, WorkerPool
 from dataloader.runtime.worker import Message
@@ -32,8 +33,15 @@ class Dispatcher:
         return replies[0]
 
     def submit(self, urgency: int, task: Task, handle: Handler) -> None:
+        self._pool.submit(self._message(urgency, task, handle))
+
+    def submit_chain(self, tasks: Iterable[tuple[Task, Handler]]) -> None:
+        """For one worker to do in turn, whenever it has no other task."""
+        self._pool.submit(*(self._message(sys.maxsize, *each) for each in tasks))
+
+    def _message(self, urgency: int, task: Task, handle: Handler) -> Message:
         self._handlers[number := next(self._numbers)] = handle
-        self._pool.submit(Message(urgency, number, task))
+        return Message(urgency, number, task)
 
     def collect(self, wait: bool) -> None:
         started = time.perf_counter()

@@ -43,6 +43,9 @@ class Pace:
         latest = seconds / units
         self._seconds_per_unit[kind] = (self._seconds_per_unit.get(kind, latest) + latest) / 2
 
+    def _estimate(self, kind: type, units: int) -> float:
+        return self._seconds_per_unit.get(kind, 1.0) * units
+
     def note_due(self, now: float) -> None:
         """The loop has come to another job."""
         self._last_due, self._period = now, now - (self._last_due or now)
@@ -50,7 +53,7 @@ class Pace:
     def split(self, kind: type, start: int, stop: int, is_awaited: bool) -> list[slice]:
         """The units of each task. Work that `is_awaited` is for all the workers."""
         count = stop - start
-        self._seconds[kind] = seconds = self._seconds_per_unit.get(kind, 1.0) * count
+        self._seconds[kind] = seconds = self._estimate(kind, count)
         if not count:
             return []
         needed = max(math.ceil(sum(self._seconds.values()) / _LONGEST_TASK), 1)
@@ -60,6 +63,15 @@ class Pace:
             for_all = _CUT_TASKS_PER_WORKER * self._workers / (self.depth + 1)
             in_time = seconds / max(self._period, _SHORTEST_TASK)
             pieces = min(pieces, math.ceil(max(seconds / _LONGEST_TASK, min(for_all, in_time))))
-        pieces = max(pieces, 1)
-        edges = [start + count * piece // pieces for piece in range(pieces + 1)]
-        return [slice(*pair) for pair in itertools.pairwise(edges)]
+        return _cut(start, count, pieces)
+
+    def links(self, kind: type, units: int, start: int, stop: int) -> list[slice]:
+        """One worker's `units`, cut by their frames, so that urgent tasks can come in between."""
+        pieces = math.ceil(self._estimate(kind, units) / _LONGEST_TASK)
+        return _cut(start, stop - start, min(pieces, stop - start))
+
+
+def _cut(start: int, count: int, pieces: int) -> list[slice]:
+    pieces = max(pieces, 1)
+    edges = [start + count * piece // pieces for piece in range(pieces + 1)]
+    return [slice(*pair) for pair in itertools.pairwise(edges)]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 import time
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +15,7 @@ import numpy as np
 from dataloader.runtime.arena import Arena
 from dataloader.runtime.assembly import Assembly, Passing, Stacking
 from dataloader.runtime.budget import check_memory
-from dataloader.runtime.cache.filling import Filling, shared_task
+from dataloader.runtime.cache.filling import Filler, shared_task
 from dataloader.runtime.cache.planner import CachePlanner, Claim
 from dataloader.runtime.cache.staging import Staging
 from dataloader.runtime.delivery import Delivery, Send
@@ -44,7 +43,6 @@ class Pipeline:
         self.counts: Counter[str] = Counter()
         self._schedule, self._substitute_seed, self._delivery = schedule, substitute_seed, delivery
         self._urgencies = itertools.count(1)
-        self._has_warned_of_size = False
         node, size = schedule.node, schedule.batch_size
         self._plain: Assembly = Stacking(node, size) if size else Passing()
         self._usual, self._staging = self._plain, None
@@ -61,6 +59,7 @@ class Pipeline:
             self._arena.close(spared=[])
             raise
         self.tasks = Dispatcher(self.pool)
+        self._fills = Filler(self.tasks, self._pace, self.counts, workers)
         try:
             self.cache = CachePlanner(schedule, self._arena, self._sample)
             self.cache.check_device_room(self._pace.reach + 2)  # and those being handed out
@@ -172,6 +171,9 @@ class Pipeline:
             count = max(self.cache.steps_held(step, count, forecast), 1)
         steps = [step, *itertools.islice(stream.steps, count - 1)]
         request = joined(steps)
+        if forecast and not stream.is_new:  # the first batch must not wait for whole groups
+            groups = self.cache.read_ahead(step, len(request), forecast, self._fills.wanted)
+            self._fills.send_groups(groups)
         claims = self.cache.claim(step, len(request), forecast) if forecast else []
         return Job(next(self._urgencies), steps, request, self._usual, claims, stream.is_new)
 
@@ -196,24 +198,13 @@ class Pipeline:
                 self._check_memory()
 
     def _send_fills(self, job: Job) -> None:
-        fillings = [Filling(claim.fill, partial(self._filled, claim)) for claim in job.claims]
+        fillings = [self._fills.filling(claim.plan, claim.fill) for claim in job.claims]
         if self._staging:
             fillings = [each for whole in fillings for each in self._staging.divert(whole)]
         total = sum(filling.size for filling in fillings)
         for part in self._pace.split(Fill, 0, total, job.is_first):
             task, handle = shared_task(fillings, part)
             self._submit(job, task, Fill, part.stop - part.start, handle)
-
-    def _filled(self, claim: Claim, rows: np.ndarray, reply: Reply) -> None:
-        """An error is not raised here: reading the frame directly raises it for the right batch."""
-        claim.mark(rows, reply.error is None and reply.value.is_sound)
-        if reply.error is None and reply.value.outgrew_rows and not self._has_warned_of_size:
-            self._has_warned_of_size = True
-            warnings.warn(
-                "cache rows are as large as the first item, so larger items are not cached. "
-                "Resize or pad before cache()",
-                stacklevel=2,
-            )
 
     def _send_assembly(self, job: Job) -> None:
         job.is_sent, assembly, count = True, job.assembly, len(job.request)

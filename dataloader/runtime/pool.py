@@ -34,8 +34,9 @@ class InlinePool:
         self._space = Workspace(root, arena)
         self._queue: list[Message] = []
 
-    def submit(self, message: Message) -> None:
-        heapq.heappush(self._queue, message)
+    def submit(self, *messages: Message) -> None:
+        for message in messages:
+            heapq.heappush(self._queue, message)
 
     def collect(self, wait: bool) -> Answers:
         if not wait:
@@ -81,13 +82,17 @@ class WorkerPool:
     def _start(self, setup: Setup, is_replacement: bool = False) -> WorkerProcess:
         return WorkerProcess(self._arena, setup, self._environment, is_replacement)
 
-    def submit(self, message: Message) -> None:
+    def submit(self, *messages: Message) -> None:
+        """All to one worker."""
+
         def load(worker: WorkerProcess) -> tuple[bool, int]:
             return worker.is_replacement and not worker.has_started, len(worker.owed)
 
         for setup in self._setups[len(self._workers) :]:
             self._workers.append(self._start(setup))
-        min(self._workers, key=load).send(message)
+        chosen = min(self._workers, key=load)
+        for message in messages:
+            chosen.send(message)
 
     def collect(self, wait: bool) -> Answers:
         """The answers that have come. With `wait`, at least one, or a TimeoutError."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from containers.remembered import Entry
 from containers.schema import Arrays, Field, Schema, allocate
-from containers.store import FormatStore, RowStore
+from containers.store import FormatStore, GroupSize, RowStore
 
 
 class View(RowStore):
@@ -49,8 +49,11 @@ class View(RowStore):
     def decodes(self, keys: Collection[str]) -> int:
         return self._store.decodes([self._key(key) for key in keys])
 
-    def decodes_in_groups(self, keys: Collection[str]) -> bool:
-        return self._store.decodes_in_groups([self._key(key) for key in keys])
+    def group_size(self, keys: Collection[str]) -> GroupSize:
+        return self._store.group_size([self._key(key) for key in keys])
+
+    def groups(self, frames: np.ndarray, keys: Collection[str]) -> np.ndarray:
+        return self._store.groups(self._frames(frames), [self._key(key) for key in keys])
 
     def gaps(self) -> list[str]:
         return self._store.gaps()

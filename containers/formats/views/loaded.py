@@ -14,7 +14,7 @@ from containers.index_map import Spans
 from containers.progress import progress
 from containers.remembered import Entry, Facts
 from containers.schema import Arrays, Field, allocate, byte_size, copy_rows, is_numeric
-from containers.store import SMALL_BYTES, FormatStore
+from containers.store import SMALL_BYTES, FormatStore, GroupSize
 
 _SHARE_OF_MEMORY = 1 / 16
 _MOST_REMEMBERED, _ALL_REMEMBERED = 1 << 30, 4 << 30  # bytes in one entry, and in all
@@ -155,5 +155,8 @@ class Loaded(View):
     def decodes(self, keys: Collection[str]) -> int:
         return super().decodes([key for key in keys if key not in self._changed])
 
-    def decodes_in_groups(self, keys: Collection[str]) -> bool:
-        return super().decodes_in_groups([key for key in keys if key not in self._changed])
+    def group_size(self, keys: Collection[str]) -> GroupSize:
+        return super().group_size([key for key in keys if key not in self._changed])
+
+    def groups(self, frames: np.ndarray, keys: Collection[str]) -> np.ndarray:
+        return super().groups(frames, [key for key in keys if key not in self._changed])

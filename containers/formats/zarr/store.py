@@ -90,6 +90,8 @@ class _Key(Track):
             raise DataError(f"{name} holds {array.dtype}, not numbers or text")
         self._array, self._starts, self.field = array, np.r_[0, ends], Field(shape[1:], array.dtype)
         self.is_quick_whole = array.chunks[0] * byte_size(self.field) >= _LONG_CHUNK
+        if array.chunks[0] > 1 and not self.is_small:
+            self.group_starts = np.arange(0, ends[-1], array.chunks[0])
 
     def read(self, sequence: int, frames: np.ndarray, out: np.ndarray, rows: np.ndarray) -> None:
         array, frames = self._array, self._starts[sequence] + frames

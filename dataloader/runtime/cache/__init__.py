@@ -4,6 +4,7 @@
     items       how an item that a function made lies in its row
     plan        which frame is in which row, and what to give up for what
     forecast    which frames the coming steps need
+    read_ahead  where frames are decoded in groups, which of them to fill together
     planner     the parent's side: turns a step into rows to fill and rows to read
     shares      how the sources of a mixture share one budget
     filling     cuts the rows to fill into tasks

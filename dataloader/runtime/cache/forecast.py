@@ -9,6 +9,7 @@ from containers.index_map import Spans
 from dataloader.graph.cache import Cache
 from dataloader.graph.node import Node, Request
 from dataloader.runtime.cache.plan import Uses
+from dataloader.runtime.cache.read_ahead import ReadAhead
 from dataloader.runtime.schedule import Step, joined
 
 ShelfName = tuple[Cache, tuple[str, ...]]
@@ -28,6 +29,7 @@ class Forecast:
     def __init__(self, root: Node, steps: Sequence[Step], shelves: Iterable[ShelfName]) -> None:
         self.numbers = {step.start: number for number, step in enumerate(steps)}
         self.uses: dict[ShelfName, Uses] = {}
+        self.read_aheads: dict[ShelfName, ReadAhead] = {}  # made when first needed
         self._readers: dict[ShelfName, np.ndarray] = {}
         self._items = Spans(np.array([len(step.request) for step in steps])).edges
         reads = reads_by_shelf(root, joined(steps))

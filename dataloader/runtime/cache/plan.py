@@ -68,11 +68,18 @@ class WholePlan:
         frames = uses.frames[start:stop]
         if (new := frames[self.lacks(frames)]).size:
             new = np.unique(new)
-        new_rows = np.arange(self.used, self.used + len(new))
-        self._numbers[new], self.states[new_rows] = new_rows + 1, FILLING
-        self.used += len(new)
+        new_rows = self._place(new)
         rows = self._numbers[frames] - 1
         return Admission(rows, rows, new, new_rows)
+
+    def reserve(self, uses: Uses, now: int, reads: np.ndarray) -> np.ndarray:
+        return self._place(uses.frames[reads])
+
+    def _place(self, frames: np.ndarray) -> np.ndarray:
+        rows = np.arange(self.used, self.used + len(frames))
+        self._numbers[frames], self.states[rows] = rows + 1, FILLING
+        self.used += len(frames)
+        return rows
 
     def release(self, pinned: np.ndarray) -> None:
         """No row is ever given up."""
@@ -91,11 +98,29 @@ class RowPlan:
         self._uses: Uses | None = None
         self._hand = 0
 
-    def admit(self, uses: Uses, start: int, stop: int) -> Admission:
-        """Find and pin rows for the reads `start` to `stop`."""
+    def lacks(self, frames: np.ndarray) -> np.ndarray:
+        return np.array([frame not in self._row_of for frame in frames.tolist()], bool)
+
+    def _follow(self, uses: Uses, now: int) -> None:
         if uses is not self._uses:
             self._uses = uses
-            self._next_use[: self.used] = uses.first(self._frames[: self.used], start)
+            self._next_use[: self.used] = uses.first(self._frames[: self.used], now)
+
+    def reserve(self, uses: Uses, now: int, reads: np.ndarray) -> np.ndarray:
+        """Rows for the first so many of these sorted reads, each the next of a missing frame."""
+        self._follow(uses, now)
+        rows = self._make_room(reads)
+        self._place(uses.frames[reads[: len(rows)]], rows)
+        self._next_use[rows] = reads[: len(rows)]
+        return rows
+
+    def _place(self, frames: np.ndarray, rows: np.ndarray) -> None:
+        self._row_of.update(zip(frames.tolist(), rows.tolist(), strict=True))
+        self._frames[rows], self.states[rows] = frames, FILLING
+
+    def admit(self, uses: Uses, start: int, stop: int) -> Admission:
+        """Find and pin rows for the reads `start` to `stop`."""
+        self._follow(uses, start)
         following = uses.following[start:stop]
         frames, firsts, inverse = np.unique(
             uses.frames[start:stop], return_index=True, return_inverse=True
@@ -108,8 +133,8 @@ class RowPlan:
             places = self._make_room(following[firsts[new]])
             new = np.sort(new[: len(places)])
             rows[new] = places = np.sort(places)
-            self._row_of.update(zip(frames[new].tolist(), places.tolist(), strict=True))
-            self._frames[places], self.states[places], self._pins[places] = frames[new], FILLING, 1
+            self._place(frames[new], places)
+            self._pins[places] = 1
         read_rows = rows[inverse]
         is_last = (following >= stop) & (read_rows >= 0)
         self._next_use[read_rows[is_last]] = following[is_last]

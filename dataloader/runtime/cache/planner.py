@@ -14,16 +14,10 @@ from dataloader.graph.cache import Cache
 from dataloader.graph.node import Request
 from dataloader.runtime.arena import Arena, table_size
 from dataloader.runtime.budget import size_text
+from dataloader.runtime.cache import read_ahead
 from dataloader.runtime.cache.forecast import Forecast, ShelfName, reads_by_shelf
-from dataloader.runtime.cache.plan import (
-    FAILED,
-    FILLING,
-    SOUND,
-    Admission,
-    RowPlan,
-    Uses,
-    WholePlan,
-)
+from dataloader.runtime.cache.plan import FILLING, SOUND, Admission, RowPlan, Uses, WholePlan
+from dataloader.runtime.cache.read_ahead import Groups, ReadAhead
 from dataloader.runtime.cache.shelf import NO_ROW, Shelf, fields_of
 from dataloader.runtime.schedule import Schedule, Step
 from dataloader.runtime.tasks import Fill, Sampled
@@ -48,6 +42,7 @@ class Claim(NamedTuple):
     frames: np.ndarray
     edges: np.ndarray  # where each item's reads begin
     decodes: int  # files per row
+    fresh: np.ndarray  # the frames that are read for the first time since they got a row
 
     def is_ready(self) -> bool:
         return not (self.plan.states[self.admission.pinned] == FILLING).any()
@@ -66,18 +61,15 @@ class Claim(NamedTuple):
     def hits(self, items: list[int]) -> np.ndarray:
         """The files spared between each two of `items`. The read that fills a row is no hit."""
         is_hit = self._sound_rows(slice(None)) >= 0
-        if self.admission.new_frames.size:
+        if self.fresh.size:
             frames, firsts = np.unique(self.frames, return_index=True)
-            is_hit[firsts[frames.searchsorted(self.admission.new_frames)]] = False
+            is_hit[firsts[frames.searchsorted(self.fresh)]] = False
         before = np.concatenate([[0], is_hit.cumsum()])
         return np.diff(before[self.edges[items]]) * self.decodes
 
     @property
     def fill(self) -> Fill:
         return Fill(self.shelf, self.admission.new_frames, self.admission.new_rows)
-
-    def mark(self, rows: np.ndarray, is_sound: bool | np.ndarray) -> None:
-        self.plan.states[rows] = np.where(is_sound, SOUND, FAILED)
 
     def release(self) -> None:
         self.plan.release(self.admission.pinned)
@@ -107,6 +99,8 @@ class CachePlanner:
         """`sample` gives one item of a node, to size its rows."""
         self._schedule = schedule
         self._shelves: dict[ShelfName, tuple[Shelf, RowPlan | WholePlan]] = {}
+        # For the shelves that read ahead: which rows have not been read since that filled them.
+        self._unread: dict[ShelfName, np.ndarray] = {}
         # For a cache on the device: each key's field, and its rows over all shelves.
         self.device_tables: dict[str, tuple[Field, int]] = {}
         nodes = schedule.node.walk()
@@ -139,6 +133,8 @@ class CachePlanner:
                     plan.states[first.rows] = SOUND
                     plan.release(first.pinned)
                 self._shelves[node, keys] = shelf, plan
+                if read_ahead.pays(node, keys, rows):
+                    self._unread[node, keys] = np.zeros(rows, bool)
 
     def _add_device_rows(self, node: Cache, keys: tuple[str, ...], rows: int) -> tuple[int, ...]:
         firsts = []
@@ -191,9 +187,11 @@ class CachePlanner:
 
     def _horizon(self, sample: Forecast) -> int:
         per_step = max(sample.reads_per_item, 1) * (self._schedule.batch_size or 1)
-        # A shelf with a row for every frame has nothing to decide.
+        # A shelf with a row for every frame has nothing to decide, but what to read ahead.
         rows = sum(
-            s.row_count for (n, _), (s, _) in self._shelves.items() if s.row_count != n.length
+            shelf.row_count
+            for name, (shelf, plan) in self._shelves.items()
+            if isinstance(plan, RowPlan) or self._reads_ahead(name)
         )
         steps = max(min(rows * _HORIZON_PER_ROW / per_step, _MOST_STEPS), _FEWEST_STEPS)
         return max(int(min(steps, _MOST_READS / per_step)), 2)
@@ -208,6 +206,24 @@ class CachePlanner:
                 most = int(ends.searchsorted(new[0], side="right"))
         return most
 
+    def _reads_ahead(self, name: ShelfName) -> bool:
+        shelf, plan = self._shelves[name]
+        return name in self._unread and (isinstance(plan, RowPlan) or plan.used < shelf.row_count)
+
+    def read_ahead(
+        self, step: Step, items: int, forecast: Forecast, wanted: int
+    ) -> Iterator[Groups]:
+        """Before `claim`: the groups that those items miss, and later ones, up to `wanted`."""
+        for name in filter(self._reads_ahead, self._unread):
+            if name not in forecast.read_aheads:
+                uses = forecast.uses[name]
+                forecast.read_aheads[name] = ReadAhead(name[0], *self._shelves[name], uses)
+            edges = forecast.edges(name, step, items)
+            for groups in forecast.read_aheads[name].admit(int(edges[0]), int(edges[-1]), wanted):
+                wanted -= len(groups.sizes)
+                self._unread[name][groups.fill.rows] = True
+                yield groups
+
     def claim(self, step: Step, items: int, forecast: Forecast) -> list[Claim]:
         """For `items` from the step on."""
         claims = []
@@ -215,7 +231,9 @@ class CachePlanner:
             edges, uses = forecast.edges(name, step, items), forecast.uses[name]
             start, stop = int(edges[0]), int(edges[-1])
             admission, decodes = plan.admit(uses, start, stop), name[0].decodes(name[1])
-            claims.append(
-                Claim(shelf, plan, admission, uses.frames[start:stop], edges - start, decodes)
-            )
+            frames, fresh = uses.frames[start:stop], admission.new_frames
+            if (unread := self._unread.get(name)) is not None:
+                fresh = np.r_[fresh, frames[unread[admission.rows] & (admission.rows >= 0)]]
+                unread[admission.pinned] = False
+            claims.append(Claim(shelf, plan, admission, frames, edges - start, decodes, fresh))
         return claims

@@ -89,6 +89,12 @@ def test_a_replay_buffer_is_read(root, form):
     assert_holds(opened(path), LENGTHS, expected)
 
 
+def test_groups_are_the_chunks_across_episodes(root):
+    buffer(root)
+    groups = opened(root).groups(np.arange(20), ["action", "cameras/wrist", "img"])
+    assert np.unique(groups, return_counts=True)[1].tolist() == [8, 8, 4]
+
+
 @pytest.mark.skipif(not IS_ZARR_3, reason="zarr 2 does not have format 3")
 def test_format_3_with_shards_is_read(root):
     group, images = zarr.open_group(root, mode="w"), stacked(LENGTHS) + 1
