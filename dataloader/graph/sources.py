@@ -7,8 +7,9 @@ import numpy as np
 
 from containers import SequenceIndexMap
 from containers.errors import is_from_pillow, mark_damaged
-from containers.schema import Arrays, allocate
+from containers.schema import Arrays, Field, allocate, copy_rows
 from containers.store import FormatStore
+from dataloader.graph import plain_data
 from dataloader.graph.hashing import digest, mix
 from dataloader.graph.node import Node, Request
 from dataloader.graph.reader import Reader
@@ -115,7 +116,7 @@ class IndexableSource(Node):
     def __init__(self, data: Any, seed: int) -> None:
         super().__init__()
         self.data, self.seed = data, seed
-        self.length = len(data)
+        self.length, self._may_draw = len(data), not plain_data.never_draws(data)
 
     def label(self) -> str:
         return f"from_indexable({type(self.data).__name__})"
@@ -129,13 +130,24 @@ class IndexableSource(Node):
     def lent(self, request: Request, reader: Reader) -> Iterator[Any]:
         return self._read(request, reader, self._get)
 
+    def write(
+        self, request: Request, fields: dict[str, Field], out: Arrays, reader: Reader
+    ) -> None:
+        found = plain_data.in_columns(self.data, request.positions) if len(request) > 1 else None
+        super().write(request[:1] if found else request, fields, out, reader)
+        if found:  # the first item has shown that they fit
+            columns, rows = found
+            for path, column in columns.items():
+                copy_rows(column, rows, out[path], request.rows)
+
     def _read(self, request: Request, reader: Reader, get: Callable[..., Any]) -> Iterator[Any]:
         keys = mix(self.seed, request.epochs, request.positions, -1).tolist()
         for at, position in enumerate(request.positions.tolist()):
             yield reader.call(self, request[at : at + 1], get, position, keys[at], stage="read")
 
     def _get(self, position: int, key: int) -> Any:
-        seed_globals(key)
+        if self._may_draw:
+            seed_globals(key)
         return self.data[position]
 
     def _copy(self, position: int, key: int) -> Any:

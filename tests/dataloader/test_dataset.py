@@ -1,4 +1,5 @@
 import collections
+import functools
 import itertools
 import random
 import threading
@@ -117,6 +118,40 @@ def test_tensors_arrive_as_they_were_made_and_outlast_later_items(workers, devic
 def test_the_first_items_have_the_strides_of_the_later(workers):
     with numbers(12).map(lambda n: np.full((200, 100), n).T).prefetch(workers) as loader:
         assert {item.strides for item in loader} == {(8, 800)}
+
+
+def test_arrays_and_tensor_datasets_are_batched_as_item_by_item(workers):
+    x, y = torch.arange(120.0).reshape(3, 40).T, torch.arange(40) % 3 == 0
+    pairs, subset = torch.utils.data.TensorDataset(x, y), torch.utils.data.Subset
+    sources = [pairs, subset(subset(pairs, range(39, 0, -2)), [4, 4, 0, 19, 7, 1])]
+    sources += [subset(pairs, kind([3, -1, 0, -40, 5])) for kind in (list, np.array, torch.tensor)]
+    alone = [x, x.numpy().astype(">f4")[::-1]]
+    for parts in sources, alone, [np.arange(9)], [np.array(list("abcde"))]:
+        first, *others = map(Dataset.from_indexable, parts)
+        graph = functools.reduce(Dataset.concat, others, first).shuffle(0).batch(16)
+        for found, expected in zip(graph.prefetch(workers), graph, strict=True):
+            np.testing.assert_equal(found, expected)
+
+
+def test_a_tensor_dataset_that_does_not_fit_is_named():
+    wide, narrow = (torch.utils.data.TensorDataset(torch.zeros(4, n)) for n in (3, 1))
+    graph = Dataset.from_indexable(wide).concat(Dataset.from_indexable(narrow))
+    with pytest.raises(ValueError, match=r"'0' is float32\[1\], but float32\[3\].*item 0"):
+        list(graph.batch(8).prefetch(0))
+    beyond = torch.utils.data.Subset(wide, [0, 1, 2, 4])
+    with pytest.raises(IndexError, match="item 3"):
+        list(Dataset.from_indexable(beyond).batch(4).prefetch(0))
+
+
+def test_a_subclass_of_a_tensor_dataset_is_asked_for_each_item_and_seeded():
+    class Noisy(torch.utils.data.TensorDataset):
+        def __getitem__(self, index):
+            return torch.rand(2)
+
+    for data in (noisy := Noisy(torch.zeros(6)), torch.utils.data.Subset(noisy, range(6))):
+        graph = Dataset.from_indexable(data).batch(6)
+        [one], [other] = graph.prefetch(0), graph.prefetch(0)
+        assert len(np.unique(one)) == 12 and (one == other).all()
 
 
 def test_items_that_are_kept_have_the_strides_of_the_others(workers):
