@@ -22,7 +22,14 @@ class Pickler(cloudpickle.Pickler):
             return reduced
         _COMPLETE.add(value)
         make, arguments, state, _, _, set_state = reduced
+        if "__slots__" in vars(value):  # which cloudpickle sets too late to have an effect
+            slots = {"__slots__": vars(value)["__slots__"]}
+            arguments = tuple(each | slots if _is_body(each) else each for each in arguments)
         return make, arguments, (set_state, state), None, None, _complete
+
+
+def _is_body(argument: Any) -> bool:
+    return type(argument) is dict and "__module__" in argument
 
 
 def _complete(kind: type, state: tuple[Callable[[type, Any], Any], Any]) -> None:

@@ -178,11 +178,9 @@ def _copied(_: str, leaf: Any) -> Any:
         return leaf.clone()
     if _is_array(leaf):
         return leaf.copy()
-    if isinstance(leaf, list) and leaf and isinstance(leaf[0], list):
-        rows = copy(leaf)
-        rows[:] = map(copy_arrays, leaf)
-        return rows
-    if isinstance(leaf, list | set | bytearray):
+    if isinstance(leaf, list):
+        return _copied_list(leaf)
+    if isinstance(leaf, set | bytearray | type):
         return copy(leaf)
     # Not a deep copy: an object may refer to a whole data set, or to an open file.
     own = getattr(leaf, "__dict__", {})
@@ -190,6 +188,14 @@ def _copied(_: str, leaf: Any) -> Any:
         leaf = copy(leaf)
         vars(leaf).update(copy_arrays(arrays))
     return leaf
+
+
+def _copied_list(values: list[Any]) -> list[Any]:
+    """Of numbers, of text, or of such lists."""
+    result = values[:] if type(values) is list else copy(values)
+    if values and isinstance(values[0], list):
+        result[:] = map(_copied_list, values)
+    return result
 
 
 def _is_array(leaf: Any) -> bool:

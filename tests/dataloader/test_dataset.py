@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import functools
 import itertools
 import random
@@ -166,6 +167,20 @@ def test_any_leaf_under_two_keys_arrives_as_two(workers):
     for item in numbers(3).map(lambda n: dict.fromkeys("pq", make(n))).prefetch(workers):
         item["p"][0] = 1
         assert item["q"][0] == 0
+
+
+def test_unusual_leaves_arrive_as_they_were_made(workers):
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        n: int
+
+    def make(n):
+        (depth := torch.zeros(2)).unit = "mm"
+        return {"depth": depth, "weight": torch.nn.Parameter(torch.ones(1)), "own": Slotted(n)}
+
+    [item] = numbers(1).map(make).prefetch(workers)
+    assert item["depth"].unit == "mm" and type(item["weight"]) is torch.nn.Parameter
+    assert item["own"] == Slotted(0)
 
 
 def test_uint16_tensors_reach_workers_and_return_inside_objects(workers):
