@@ -226,12 +226,12 @@ class TrackStore(RowStore):
         return GroupSize()
 
     def groups(self, frames: np.ndarray, keys: Collection[str]) -> np.ndarray:
-        if not self.decodes_in_groups(keys):
+        size, key = max(((self._group_size(key), key) for key in keys), default=(GroupSize(), ""))
+        if size == GroupSize():
             return frames
-        key = max(keys, key=self._group_size)
         if (starts := self._tracks[key].group_starts) is not None:
             return starts.searchsorted(frames, side="right")
-        return frames - self._sequences.locate(frames)[1] % round(self._group_size(key).frames)
+        return frames - self._sequences.locate(frames)[1] % round(size.frames)
 
     def entry_for(self, keys: Sequence[str]) -> Entry | None:
         if self._stamp and not self._stamp.holds():

@@ -12,7 +12,7 @@ from containers import arguments
 from containers.codecs import video
 from containers.codecs.video import timeline
 from containers.codecs.video.decoder import Decoder
-from containers.codecs.video.keeping import Keeping
+from containers.codecs.video.keeping import Keeping, is_paused
 from containers.codecs.video.timeline import Timeline
 from containers.errors import DataError, has_changed
 from containers.formats import paths
@@ -71,7 +71,9 @@ class VideoTrack(PictureTrack):
                 decoder.turn_to(path, self.timeline(path))
             number = self.number(sequence, frame, decoder.timeline)
             if (found := memory.kept((path, number))) is None:
-                if decoder.has_long_groups and (start := decoder.restart_for(number)) is not None:
+                if is_paused():
+                    decoder.keeps = 0
+                elif decoder.has_long_groups and (start := decoder.restart_for(number)) is not None:
                     size = (number + 1 - start) * byte_size(self.field)
                     decoder.keeps = self._keeping.frames(memory.has_room(size))
                 found = decoder.decode(number, passed)

@@ -85,6 +85,7 @@ class Stream:
         self.outcomes: deque[Outcome] = deque()
         self.forecast: Forecast | None = None
         self.is_new = True  # until its first job is sent
+        self.items = 0  # in its jobs so far
         self.bundle = 1  # steps in the next job
 
     def coming(self) -> Iterator[Step]:

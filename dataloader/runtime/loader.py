@@ -121,7 +121,7 @@ class Loader:
                 self._epochs.set_epoch(epoch)
 
     def stats(self) -> dict[str, Any]:
-        """Where the time goes. Work done ahead is counted when its batch is due or given up."""
+        """Where the time goes. Most work done ahead counts once its batch is due or given up."""
         return self._meter.report(self._pipeline)
 
     def close(self) -> None:

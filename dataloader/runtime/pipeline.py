@@ -172,8 +172,9 @@ class Pipeline:
         steps = [step, *itertools.islice(stream.steps, count - 1)]
         request = joined(steps)
         if forecast and not stream.is_new:  # the first batch must not wait for whole groups
-            groups = self.cache.read_ahead(step, len(request), forecast, self._fills.wanted)
-            self._fills.send_groups(groups)
+            asked = step, len(request), forecast, self._fills.wanted, stream.items
+            self._fills.send_groups(list(self.cache.read_ahead(*asked)))
+        stream.items += len(request)
         claims = self.cache.claim(step, len(request), forecast) if forecast else []
         return Job(next(self._urgencies), steps, request, self._usual, claims, stream.is_new)
 

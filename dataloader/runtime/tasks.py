@@ -3,11 +3,13 @@
 import math
 import pickle
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from containers.codecs.video import keeping
 from containers.errors import add_context, is_damaged
 from containers.schema import Arrays, Field, allocate, is_numeric
 from dataloader.graph.hashing import below
@@ -73,12 +75,14 @@ class Fills(NamedTuple):
     """Those of several shelves, in one task."""
 
     fills: list[Fill]
+    has_whole_groups: bool = False  # together with the rest of its chain
 
     def subject(self) -> tuple[int, Request]:
         return self.fills[0].subject()
 
     def run(self, space: Workspace) -> list[Filled]:
-        return [fill.run(space) for fill in self.fills]
+        with keeping.paused() if self.has_whole_groups else nullcontext():
+            return [fill.run(space) for fill in self.fills]
 
 
 class Sampled(NamedTuple):

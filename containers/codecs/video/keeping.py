@@ -5,9 +5,27 @@ shuffle of much data never repays. This decides only the speed, never a value.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 _RUN = 64  # frames; a pool of whole runs reads those of a run in any order
 _TRIAL, _MOST_CREDIT = 1 / 16, 32
+_IS_PAUSED = ContextVar("is_paused", default=False)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """For a caller that takes all that it wants of a group in one pass."""
+    token = _IS_PAUSED.set(True)
+    try:
+        yield
+    finally:
+        _IS_PAUSED.reset(token)
+
+
+def is_paused() -> bool:
+    return _IS_PAUSED.get()
 
 
 class Keeping:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from containers.index_map import Spans
 from dataloader.runtime.cache.plan import FAILED, SOUND, RowPlan, WholePlan
 from dataloader.runtime.cache.read_ahead import Groups
 from dataloader.runtime.dispatch import Dispatcher, Handler
@@ -67,12 +67,10 @@ class Filler:
                 stacklevel=2,
             )
 
-    def send_groups(self, found: Iterable[Groups]) -> None:
+    def send_groups(self, found: list[Groups]) -> None:
         """Each goes whole to one worker, whose decoder goes on from task to task."""
-        if not (found := list(found)):
-            return
         fillings = [self.filling(each.plan, each.fill) for each in found]
-        edges = Spans(np.concatenate([each.sizes for each in found])).edges.tolist()
+        edges = [0, *itertools.accumulate(size for each in found for size in each.sizes)]
         for part in self._pace.split(Groups, 0, len(edges) - 1, is_awaited=False):
             groups = part.stop - part.start
             links = self._pace.links(Groups, groups, edges[part.start], edges[part.stop])
@@ -90,4 +88,7 @@ class Filler:
             handle(reply)
 
         count, self.wanted = len(tasks), self.wanted - groups
-        self._tasks.submit_chain((task, partial(answered, handle)) for task, handle in tasks)
+        self._tasks.submit_chain(
+            (task._replace(has_whole_groups=True), partial(answered, handle))
+            for task, handle in tasks
+        )

@@ -211,15 +211,18 @@ class CachePlanner:
         return name in self._unread and (isinstance(plan, RowPlan) or plan.used < shelf.row_count)
 
     def read_ahead(
-        self, step: Step, items: int, forecast: Forecast, wanted: int
+        self, step: Step, items: int, forecast: Forecast, wanted: int, before: int
     ) -> Iterator[Groups]:
-        """Before `claim`: the groups that those items miss, and later ones, up to `wanted`."""
+        """Before `claim`: the groups that those items miss, and later ones, up to `wanted`.
+
+        The loop has asked for so many items `before`.
+        """
         for name in filter(self._reads_ahead, self._unread):
             if name not in forecast.read_aheads:
                 uses = forecast.uses[name]
                 forecast.read_aheads[name] = ReadAhead(name[0], *self._shelves[name], uses)
-            edges = forecast.edges(name, step, items)
-            for groups in forecast.read_aheads[name].admit(int(edges[0]), int(edges[-1]), wanted):
+            start, stop = forecast.edges(name, step, items)[[0, -1]].tolist()
+            for groups in forecast.read_aheads[name].admit(start, stop, wanted, before / items):
                 wanted -= len(groups.sizes)
                 self._unread[name][groups.fill.rows] = True
                 yield groups

@@ -23,6 +23,8 @@ _SMALLEST = GroupSize(1 << 19, 8)
 _FEWEST_GROUPS = 4
 # In distinct frames for each row: how far ahead misses are looked for, and their neighbours.
 _LEAD, _SIGHT = 0.5, 1.5
+# A loop may end soon, so both are also held to these multiples of what it has asked for so far.
+_EARLY_LEAD, _EARLY_SIGHT = 1, 4
 # Misses are looked for in blocks of reads, and in so many at most for one job.
 _SHORTEST_BLOCK, _MOST_BLOCKS = 32, 32
 
@@ -32,7 +34,7 @@ class Groups(NamedTuple):
 
     plan: RowPlan | WholePlan
     fill: Fill
-    sizes: np.ndarray
+    sizes: list[int]
 
 
 def pays(cache: Cache, keys: tuple[str, ...], row_count: int) -> bool:
@@ -62,37 +64,43 @@ class ReadAhead:
         frames, firsts, inverse = np.unique(uses.frames, return_index=True, return_inverse=True)
         self._groups = _group_numbers(cache, shelf.keys, frames)[inverse]
         self._by_group = np.sort(self._groups * count + np.arange(count))
-        shares = (np.array([_LEAD, _SIGHT]) * shelf.row_count).astype(int)
+        # Far sight has some frames filled in vain, which costs more if a function makes them.
+        rows = shelf.row_count if shelf.keys or isinstance(plan, WholePlan) else shelf.row_count / 2
+        shares = (np.array([_LEAD, _SIGHT]) * rows).astype(int)
         self._lead, self._sight = np.r_[np.sort(firsts), count].take(shares, mode="clip").tolist()
-        if isinstance(plan, WholePlan):
-            self._lead = count
         self._cursor = 0  # the read up to which misses have been looked for
 
-    def admit(self, start: int, stop: int, wanted: int) -> Iterator[Groups]:
-        """For the reads `start` to `stop`; and for later ones, until there are `wanted` groups."""
-        end, step = min(start + self._lead, len(self._groups)), max(stop - start, _SHORTEST_BLOCK)
+    def admit(self, start: int, stop: int, wanted: int, age: float) -> Iterator[Groups]:
+        """For the reads `start` to `stop`; and for later ones, until there are `wanted` groups.
+
+        The loop has asked for `age` times as much before.
+        """
+        before, step = int(age * (stop - start)), max(stop - start, _SHORTEST_BLOCK)
+        end = min(start + min(self._lead, _EARLY_LEAD * before), len(self._groups))
+        sight = start + min(self._sight, _EARLY_SIGHT * before)
         later = range(max(self._cursor, stop), end, step)[:_MOST_BLOCKS]
         for first, last in [(start, stop), *((at, min(at + step, end)) for at in later)]:
             self._cursor = max(self._cursor, last)
-            if found := self._admit(start, first, last):
+            if found := self._admit(range(first, last), range(start, max(sight, last))):
                 wanted -= len(found.sizes)
                 yield found
             if wanted <= 0:
                 return
 
-    def _admit(self, now: int, start: int, stop: int) -> Groups | None:
-        misses = start + np.flatnonzero(self._plan.lacks(self._uses.frames[start:stop]))
+    def _admit(self, block: range, sight: range) -> Groups | None:
+        is_miss = self._plan.lacks(self._uses.frames[block.start : block.stop])
+        misses = block.start + np.flatnonzero(is_miss)
         if not misses.size:
             return None
-        reads = self._reads_of(np.unique(self._groups[misses]), now, max(now + self._sight, stop))
+        reads = self._reads_of(np.unique(self._groups[misses]), sight.start, sight.stop)
         frames, firsts = np.unique(self._uses.frames[reads], return_index=True)
         reads = np.sort(reads[firsts[self._plan.lacks(frames)]])
-        rows = self._plan.reserve(self._uses, now, reads)
+        rows = self._plan.reserve(self._uses, sight.start, reads)
         reads = reads[: len(rows)]
         _, firsts, inverse = np.unique(self._groups[reads], return_index=True, return_inverse=True)
         order = np.lexsort([frames := self._uses.frames[reads], firsts[inverse]])
         fill, sizes = Fill(self._shelf, frames[order], rows[order]), np.bincount(inverse)
-        return Groups(self._plan, fill, sizes[firsts.argsort()]) if len(rows) else None
+        return Groups(self._plan, fill, sizes[firsts.argsort()].tolist()) if len(rows) else None
 
     def _reads_of(self, groups: np.ndarray, start: int, stop: int) -> np.ndarray:
         count = len(self._groups)

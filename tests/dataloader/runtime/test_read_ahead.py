@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from containers import Field, open_store
 from containers.errors import DataError
+from containers.formats import recent
 from containers.store import FormatStore, GroupSize
 from dataloader import Dataset, Mixture, SeqDataLoader
+from dataloader.runtime.cache.read_ahead import Groups
 from tests.support import exact
 
 ROW = 8 * 8 * 4 + 160  # a frame, and the parent's record of it
@@ -65,10 +67,11 @@ def test_frames_in_order_are_decoded_by_one_of_the_workers(tmp_path):
         ({"shuffle_buffer_size": 512, "shuffle_whole_runs": True, "window_size": 8}, 2.5),
         ({"shuffle_buffer_size": 512}, 2.5),
         ({}, 16),
-        ({"cache_size": "10MB"}, 1.5),
+        ({"cache_size": "10MB"}, 5),
     ],
 )
 def test_a_shuffled_frame_does_not_cost_half_a_group(options, most, workers, tmp_path):
+    """While its sight grows, a loop passes each group a few times."""
     store = Grouped([1000] * 8, 100, tmp_path / "log")
     options = {"cache_size": 1000 * ROW, "num_workers": workers} | options
     with SeqDataLoader(store, 16, **options) as loader:
@@ -87,6 +90,29 @@ def test_the_first_batch_waits_for_its_own_frames_alone(tmp_path):
     with SeqDataLoader(store, 4, num_workers=0) as loader:
         next(iter(loader))
     assert store.decoded()[1] == 4
+
+
+def test_a_short_loop_reads_little_ahead(tmp_path):
+    store = Grouped([1000] * 8, 100, tmp_path / "log")
+    with SeqDataLoader(store, 8, num_workers=0) as loader:
+        assert len(list(itertools.islice(loader, 5))) == 5
+    assert store.decoded()[1] < 3 * 40
+
+
+def test_a_full_cache_leaves_room_for_more_short_jobs():
+    options = {"num_workers": 2, "transform": lambda window, rng: window}
+    with SeqDataLoader(Grouped([4000], 50), 8, **options) as loader:
+        assert len([*loader, *loader]) == 1000
+        assert loader._pipeline._pace._seconds[Groups] == 0
+
+
+def test_a_decoder_keeps_no_frames_of_groups_that_are_read_ahead(tmp_path):
+    videos = pytest.importorskip("tests.containers.formats.videos")
+    videos.write_video(tmp_path / "a.mp4", 200, options={"x264-params": "keyint=50:scenecut=0"})
+    recent.forget_all()
+    with SeqDataLoader(tmp_path, 4, shuffle=False, num_workers=0) as loader:
+        assert [n for b in loader for n in videos.numbers(b.video[:, 0])] == list(range(200))
+        assert len(recent._CHUNKS._entries) == 4  # of the first batch
 
 
 @given(
@@ -122,7 +148,7 @@ def test_what_a_function_made_of_several_stores_is_read_ahead(workers, tmp_path)
     graph = frames.map(lambda frame: {"n": frame.n[0, 0]}).cache().shuffle(0).batch(2)
     with graph.prefetch(workers) as loader:
         assert Counter(np.concatenate([b.n for b in loader])) == Counter(range(0, 800, 2))
-    assert sum(store.decoded()[0] for store in stores) < 1.3 * 800
+    assert sum(store.decoded()[0] for store in stores) < 5 * 800
 
 
 def test_a_video_is_read_ahead_by_its_key_frames(tmp_path, workers):
