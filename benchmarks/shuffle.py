@@ -15,7 +15,7 @@ import torch
 from containers import Field, open_store
 from dataloader import Dataset, SeqDataLoader, compute_statistics, split_sequences
 from dataloader.graph.node import Request
-from dataloader.runtime.cache.planner import _BOOKKEEPING_PER_ROW
+from dataloader.runtime.cache.sizing import BOOKKEEPING_PER_ROW
 from dataloader.transforms import Normalizer
 
 OFFSETS: dict[str, Any] = {"keypoint": [-1, 0], "state": [-1, 0], "action": range(8)}
@@ -127,7 +127,7 @@ class Blank:
 def decodes(lengths: np.ndarray, order: Order, cached_frames: int) -> float:
     """Per window of 8, in a first epoch: a later one would find part of so little data cached."""
     store: Any = Blank(lengths)
-    cache_size = cached_frames * (16 * 16 + _BOOKKEEPING_PER_ROW)
+    cache_size = cached_frames * (16 * 16 + BOOKKEEPING_PER_ROW)
     pool: dict[str, Any] = {
         "shuffle_buffer_size": order.pool,
         "shuffle_whole_runs": order.whole_runs,

@@ -17,8 +17,8 @@ from dataloader.graph.node import Node
 from dataloader.graph.shuffle import AMPLE_ROWS, frames_in_use, rounded_pool, sliding_span
 from dataloader.graph.sources import StoreSource
 from dataloader.graph.window import Window
-from dataloader.runtime.cache.planner import row_cost
 from dataloader.runtime.cache.shares import shared_by_weight
+from dataloader.runtime.cache.sizing import row_cost
 from dataloader.runtime.state import Facts, facts_of
 from dataloader.sources import (
     Mixture,

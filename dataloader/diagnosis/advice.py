@@ -11,7 +11,7 @@ from dataloader.graph.cache import Cache
 from dataloader.graph.shuffle import PooledShuffle, Shuffle, sliding_span
 from dataloader.graph.sources import StoreSource, decoded_in_groups
 from dataloader.graph.window import Window
-from dataloader.runtime.cache.planner import row_cost
+from dataloader.runtime.cache.sizing import row_cost
 from dataloader.runtime.loader import default_workers
 from dataloader.runtime.meter import DISPATCH, LOOP, Totals
 from dataloader.runtime.schedule import BatchSchedule

@@ -19,7 +19,7 @@ from dataloader.graph.shuffle import (
     sliding_span,
 )
 from dataloader.graph.window import Window
-from dataloader.runtime.cache.planner import row_cost
+from dataloader.runtime.cache.sizing import row_cost
 
 # Windows of a batch from each run. From here on, every pool cost PushT over a tenth in loss.
 _CROWDED = 3

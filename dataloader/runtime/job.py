@@ -8,8 +8,8 @@ from typing import Any
 
 from dataloader.graph.node import Request
 from dataloader.runtime.assembly import Assembly, Pieces
+from dataloader.runtime.cache.claim import Claim
 from dataloader.runtime.cache.forecast import Forecast
-from dataloader.runtime.cache.planner import Claim
 from dataloader.runtime.schedule import Position, Schedule, Step
 from dataloader.runtime.slots import Lease
 

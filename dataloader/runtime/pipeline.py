@@ -15,8 +15,9 @@ import numpy as np
 from dataloader.runtime.arena import Arena
 from dataloader.runtime.assembly import Assembly, Passing, Stacking
 from dataloader.runtime.budget import check_memory
+from dataloader.runtime.cache.claim import Claim
 from dataloader.runtime.cache.filling import Filler, shared_task
-from dataloader.runtime.cache.planner import CachePlanner, Claim
+from dataloader.runtime.cache.planner import CachePlanner
 from dataloader.runtime.cache.staging import Staging
 from dataloader.runtime.delivery import Delivery, Send
 from dataloader.runtime.dispatch import Dispatcher, Handler

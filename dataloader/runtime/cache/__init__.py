@@ -6,6 +6,8 @@
     forecast    which frames the coming steps need
     read_ahead  where frames are decoded in groups, which of them to fill together
     planner     the parent's side: turns a step into rows to fill and rows to read
+    claim       one job's hold on those rows
+    sizing      how many rows a budget gives each shelf
     shares      how the sources of a mixture share one budget
     filling     cuts the rows to fill into tasks
     device      the rows on a torch device, if they lie there; staging takes frames to them

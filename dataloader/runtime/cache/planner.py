@@ -4,94 +4,29 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from containers.machine import default_cache_size
 from containers.schema import Field, byte_size
 from dataloader.graph.cache import Cache
 from dataloader.graph.node import Request
 from dataloader.runtime.arena import Arena, table_size
 from dataloader.runtime.budget import size_text
-from dataloader.runtime.cache import read_ahead
+from dataloader.runtime.cache import read_ahead, sizing
+from dataloader.runtime.cache.claim import Claim
 from dataloader.runtime.cache.forecast import Forecast, ShelfName, reads_by_shelf
-from dataloader.runtime.cache.plan import FILLING, SOUND, Admission, RowPlan, Uses, WholePlan
+from dataloader.runtime.cache.plan import SOUND, RowPlan, Uses, WholePlan
 from dataloader.runtime.cache.read_ahead import Groups, ReadAhead
 from dataloader.runtime.cache.shelf import NO_ROW, Shelf, fields_of
 from dataloader.runtime.schedule import Schedule, Step
-from dataloader.runtime.tasks import Fill, Sampled
-from dataloader.runtime.workspace import Lookup
+from dataloader.runtime.tasks import Sampled
 
 # A plan sees between half and all of this many reads per row ahead.
 _HORIZON_PER_ROW = 32
 _MOST_READS, _FEWEST_STEPS, _MOST_STEPS = 1 << 19, 64, 4096
-_BOOKKEEPING_PER_ROW = 160
-_NARROW_PARTS = 32  # a shelf gets about one of so many parts of the budget, however narrow
 _SAMPLED_ITEMS = 1024
 
 Sampler = Callable[[int], Sampled | None]
-
-
-class Claim(NamedTuple):
-    """One step's hold on the rows of one shelf."""
-
-    shelf: Shelf
-    plan: RowPlan | WholePlan
-    admission: Admission
-    frames: np.ndarray
-    edges: np.ndarray  # where each item's reads begin
-    decodes: int  # files per row
-    fresh: np.ndarray  # the frames that are read for the first time since they got a row
-
-    def is_ready(self) -> bool:
-        return not (self.plan.states[self.admission.pinned] == FILLING).any()
-
-    def has_all(self) -> bool:
-        return bool((self._sound_rows(slice(None)) >= 0).all())
-
-    def _sound_rows(self, reads: slice) -> np.ndarray:
-        rows = self.admission.rows[reads]
-        return np.where((rows >= 0) & (self.plan.states[rows] == SOUND), rows, -1)
-
-    def lookup(self, items: slice) -> Lookup:
-        reads = slice(self.edges[items.start], self.edges[items.stop])
-        return Lookup(self.shelf, self.frames[reads], self._sound_rows(reads))
-
-    def hits(self, items: list[int]) -> np.ndarray:
-        """The files spared between each two of `items`. The read that fills a row is no hit."""
-        is_hit = self._sound_rows(slice(None)) >= 0
-        if self.fresh.size:
-            frames, firsts = np.unique(self.frames, return_index=True)
-            is_hit[firsts[frames.searchsorted(self.fresh)]] = False
-        before = np.concatenate([[0], is_hit.cumsum()])
-        return np.diff(before[self.edges[items]]) * self.decodes
-
-    @property
-    def fill(self) -> Fill:
-        return Fill(self.shelf, self.admission.new_frames, self.admission.new_rows)
-
-    def release(self) -> None:
-        self.plan.release(self.admission.pinned)
-
-
-def row_cost(cache: Cache) -> int:
-    """About what a frame takes of the budget, for a cache with a schema."""
-    fields = fields_of(cache, cache.worth_keeping(None)).values()
-    return sum(byte_size(field) + _BOOKKEEPING_PER_ROW for field in fields)
-
-
-def _row_counts(cache: Cache, budget: int, widths: dict[ShelfName, int]) -> dict[ShelfName, int]:
-    """For the cache's shelves. Narrow ones get more rows, as small keys often reach further."""
-    costs = {name: size + _BOOKKEEPING_PER_ROW for name, size in widths.items() if name[0] is cache}
-    least = 0 if cache.device_keys else sum(costs.values()) // _NARROW_PARTS
-    weights, counts = {name: max(cost, least) for name, cost in costs.items()}, {}
-    for name in sorted(costs, key=costs.__getitem__):  # the wide take what the narrow leave
-        share = budget * weights[name] // sum(weights.values())
-        counts[name] = min(share // costs[name], cache.bound)
-        budget -= counts[name] * costs[name]
-        del weights[name]
-    return counts
 
 
 class CachePlanner:
@@ -114,12 +49,8 @@ class CachePlanner:
                 widths[node, keys] = found.width + max(found.width // 32, 256)
         self._row_costs: Counter[Cache] = Counter()
         for (node, _), width in widths.items():
-            self._row_costs[node] += width + _BOOKKEEPING_PER_ROW
-        sharers = sum(node.size is None for node in self._row_costs)
-        row_counts: dict[ShelfName, int] = {}
-        for node in self._row_costs:
-            budget = default_cache_size() // sharers if node.size is None else node.size
-            row_counts |= _row_counts(node, budget, widths)
+            self._row_costs[node] += width + sizing.BOOKKEEPING_PER_ROW
+        row_counts = sizing.row_counts(widths)
         for (node, keys), width in widths.items():
             if rows := row_counts[node, keys]:
                 size = table_size(fields_of(node, keys), rows) if keys else width * rows
@@ -222,7 +153,8 @@ class CachePlanner:
                 uses = forecast.uses[name]
                 forecast.read_aheads[name] = ReadAhead(name[0], *self._shelves[name], uses)
             start, stop = forecast.edges(name, step, items)[[0, -1]].tolist()
-            for groups in forecast.read_aheads[name].admit(start, stop, wanted, before / items):
+            reads_before = before * (stop - start) // items
+            for groups in forecast.read_aheads[name].admit(start, stop, wanted, reads_before):
                 wanted -= len(groups.sizes)
                 self._unread[name][groups.fill.rows] = True
                 yield groups

@@ -70,12 +70,12 @@ class ReadAhead:
         self._lead, self._sight = np.r_[np.sort(firsts), count].take(shares, mode="clip").tolist()
         self._cursor = 0  # the read up to which misses have been looked for
 
-    def admit(self, start: int, stop: int, wanted: int, age: float) -> Iterator[Groups]:
+    def admit(self, start: int, stop: int, wanted: int, before: int) -> Iterator[Groups]:
         """For the reads `start` to `stop`; and for later ones, until there are `wanted` groups.
 
-        The loop has asked for `age` times as much before.
+        The loop has asked for about so many reads `before`.
         """
-        before, step = int(age * (stop - start)), max(stop - start, _SHORTEST_BLOCK)
+        step = max(stop - start, _SHORTEST_BLOCK)
         end = min(start + min(self._lead, _EARLY_LEAD * before), len(self._groups))
         sight = start + min(self._sight, _EARLY_SIGHT * before)
         later = range(max(self._cursor, stop), end, step)[:_MOST_BLOCKS]
