@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -58,12 +59,25 @@ def plain_array(tensor: torch.Tensor) -> np.ndarray | None:
         return None
 
 
+def copied(tensor: torch.Tensor) -> torch.Tensor:
+    """A clone that has its attributes too, and is a parameter if that is."""
+    clone = deepcopy(tensor) if isinstance(tensor, torch.nn.Parameter) else tensor.clone()
+    for name, value in vars(tensor).items():
+        vars(clone).setdefault(name, value)
+    return clone
+
+
 def reduced(tensor: torch.Tensor) -> Any:
     """For a pickler. torch's own way is slow, and cannot load uint16 again."""
-    array = plain_array(tensor)
+    is_plain = type(tensor) is torch.Tensor and not tensor.requires_grad
+    array = plain_array(tensor.detach() if is_plain and vars(tensor) else tensor)
     if array is None or torch.empty_like(tensor).stride() != tensor.stride():
         return NotImplemented
-    return tensor_of, (array, tensor.stride())
+    return tensor_of, (array, tensor.stride()), vars(tensor) or None, None, None, _set_attributes
+
+
+def _set_attributes(tensor: torch.Tensor, attributes: dict[str, Any]) -> None:
+    vars(tensor).update(attributes)
 
 
 def _array_of(tensor: torch.Tensor) -> np.ndarray:

@@ -22,7 +22,8 @@ class Pickler(cloudpickle.Pickler):
             return reduced
         _COMPLETE.add(value)
         make, arguments, state, _, _, set_state = reduced
-        if "__slots__" in vars(value):  # which cloudpickle sets too late to have an effect
+        # cloudpickle sets them too late to have an effect. A NamedTuple sets its own.
+        if "__slots__" in vars(value) and not issubclass(value, tuple):
             slots = {"__slots__": vars(value)["__slots__"]}
             arguments = tuple(each | slots if _is_body(each) else each for each in arguments)
         return make, arguments, (set_state, state), None, None, _complete

@@ -15,9 +15,11 @@ def _is_torchs(data: Any, name: str) -> bool:
 
 
 def never_draws(data: Any) -> bool:
+    """Not of a list, whose items may be lazy, and draw when they are looked into."""
     if _is_torchs(data, "Subset"):
-        return never_draws(data.dataset) and never_draws(data.indices)
-    return type(data) in (list, tuple, range) or _columns(data) is not None
+        is_listed = type(data.indices) in (list, tuple) or never_draws(data.indices)
+        return is_listed and never_draws(data.dataset)
+    return type(data) is range or _columns(data) is not None
 
 
 def in_columns(data: Any, positions: np.ndarray) -> tuple[Arrays, np.ndarray] | None:

@@ -103,7 +103,8 @@ class Passing:
             return [map_leaves(_without_hidden_views, item) if content.spans else item]
         if (size := Packer(content).size) > self.slot_size:
             self.slot_size = size + size // 4
-        return [content]
+        # Here too, or the size of the slot would decide which objects share their arrays.
+        return [map_leaves(_without_hidden_views, content)]
 
     def build(self, item: Any, send: Send) -> Any:
         def deliver(path: str, leaf: Any) -> Any:

@@ -206,7 +206,7 @@ class Produce(NamedTuple):
         if self.slot is None:
             return Made(map_leaves(tensors.for_stacking, items[0]), substituted)
         try:
-            packer = Packer(tensors.for_travel(items[0]))
+            packer = Packer(map_leaves(tensors.for_travel, items[0]))
         except TypeError as error:
             add_context(error, space.root.describe(self.order.request))
             raise

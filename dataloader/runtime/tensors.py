@@ -4,15 +4,13 @@ The pickler would have them copied in the parent. These stay in the slot, where 
 and copies them out only if it cannot lend it.
 """
 
-import pickle
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from containers.leaves import plain_array, torch_bridge
-from dataloader.graph.pickling import pickled
-from dataloader.graph.trees import map_leaves
+from dataloader.graph.trees import copy_arrays
 from dataloader.runtime.delivery import Send
 
 
@@ -37,30 +35,12 @@ class Travelling:
         return tensor.permute(self.axes).expand(self.shape).detach()
 
 
-def for_travel(item: Any) -> Any:
-    """Each leaf arrives as one of its own and writeable, whether or not delivery copies it."""
-    seen = set[int]()
-
-    def prepared(_: str, leaf: Any) -> Any:
-        if type(leaf) is np.ndarray:
-            return leaf.view() if leaf.flags.writeable else leaf.copy()
-        if (array := plain_array(leaf)) is not None:
-            return Travelling.of(array)
-        is_again = id(leaf) in seen and not isinstance(leaf, int | float | str | bytes | None)
-        seen.add(id(leaf))
-        return _Apart(leaf) if is_again else leaf
-
-    return map_leaves(prepared, item)
-
-
-@dataclass(frozen=True)
-class _Apart:
-    """Unpickles as a leaf that shares nothing with the rest of the pickle."""
-
-    leaf: Any
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (pickled(self.leaf),)
+def for_travel(_: str, leaf: Any) -> Any:
+    """Each array arrives as one of its own and writeable, whether or not delivery copies it."""
+    if type(leaf) is np.ndarray:
+        return leaf.view() if leaf.flags.writeable else leaf.copy()
+    array = plain_array(leaf)
+    return copy_arrays(leaf) if array is None else Travelling.of(array)
 
 
 def for_stacking(_: str, leaf: Any) -> Any:

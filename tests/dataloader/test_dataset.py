@@ -5,6 +5,7 @@ import itertools
 import random
 import threading
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -174,13 +175,48 @@ def test_unusual_leaves_arrive_as_they_were_made(workers):
     class Slotted:
         n: int
 
-    def make(n):
-        (depth := torch.zeros(2)).unit = "mm"
-        return {"depth": depth, "weight": torch.nn.Parameter(torch.ones(1)), "own": Slotted(n)}
+    class Named(NamedTuple):
+        n: int
 
-    [item] = numbers(1).map(make).prefetch(workers)
-    assert item["depth"].unit == "mm" and type(item["weight"]) is torch.nn.Parameter
-    assert item["own"] == Slotted(0)
+    def make(n):
+        (depth := torch.ones(4, 4).to(torch.uint16)[:, 1:3]).unit = "mm"
+        weight, row = torch.nn.Parameter(torch.ones(1)), torch.zeros(9, 2, dtype=torch.bfloat16)[0]
+        return {"depth": depth, "weight": weight, "row": row, "own": (Slotted(n), Named(n))}
+
+    graph = numbers(1).map(make)
+    for [item] in graph.prefetch(workers), graph.cache().prefetch(workers), graph.cache():
+        assert item["depth"].unit == "mm" and item["depth"].tolist() == [[1, 1]] * 4
+        assert type(item["weight"]) is torch.nn.Parameter and item["own"] == (Slotted(0), (0,))
+        assert item["row"].untyped_storage().nbytes() == 4
+
+
+def test_arrays_inside_objects_arrive_alike_in_early_items_and_later_ones(workers):
+    def make(n):
+        near, far = np.frombuffer(bytes(4), np.uint8), np.zeros(2)
+        own = {key: SimpleNamespace(near=near, inner=SimpleNamespace(far=far)) for key in "pq"}
+        return own | {"large": np.zeros(100_000)}
+
+    for item in numbers(12).map(make).prefetch(workers):
+        item["p"].near[0] = item["p"].inner.far[0] = 1
+        assert item["q"].near[0] == item["q"].inner.far[0] == 0
+
+
+def test_lazy_items_of_a_list_are_seeded(workers):
+    class Lazy(collections.UserDict):
+        def __getitem__(self, key):
+            return random.random()
+
+    graph = Dataset.from_indexable([Lazy(x=0)] * 4).batch(4)
+    [one], [other] = graph.prefetch(workers), graph.prefetch(workers)
+    assert len(set(one["x"])) == 4 and (one["x"] == other["x"]).all()
+
+
+def test_a_tensor_dataset_is_not_asked_for_each_item(monkeypatch):
+    kind, asked = torch.utils.data.TensorDataset, []
+    get = kind.__getitem__
+    monkeypatch.setattr(kind, "__getitem__", lambda self, at: asked.append(at) or get(self, at))
+    [(batch,)] = Dataset.from_indexable(kind(torch.arange(100).short())).batch(100).prefetch(0)
+    assert batch.tolist() == list(range(100)) and batch.dtype == np.int16 and len(asked) < 20
 
 
 def test_uint16_tensors_reach_workers_and_return_inside_objects(workers):
