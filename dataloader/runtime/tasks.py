@@ -75,13 +75,13 @@ class Fills(NamedTuple):
     """Those of several shelves, in one task."""
 
     fills: list[Fill]
-    has_whole_groups: bool = False  # together with the rest of its chain
+    keeps_nothing: bool = False  # in decoders, as its chain takes all that is wanted of its groups
 
     def subject(self) -> tuple[int, Request]:
         return self.fills[0].subject()
 
     def run(self, space: Workspace) -> list[Filled]:
-        with keeping.paused() if self.has_whole_groups else nullcontext():
+        with keeping.paused() if self.keeps_nothing else nullcontext():
             return [fill.run(space) for fill in self.fills]
 
 

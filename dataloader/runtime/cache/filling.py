@@ -18,6 +18,9 @@ from dataloader.runtime.pace import Pace
 from dataloader.runtime.tasks import Fill, Fills
 from dataloader.runtime.workspace import Reply
 
+# Beside a smaller shelf, what a video's decoder keeps by itself may hold all that the shelf cannot.
+_ROOMY = 1 << 30
+
 
 class Filling(NamedTuple):
     fill: Fill
@@ -71,12 +74,16 @@ class Filler:
         """Each goes whole to one worker, whose decoder goes on from task to task."""
         fillings = [self.filling(each.plan, each.fill) for each in found]
         edges = [0, *itertools.accumulate(size for each in found for size in each.sizes)]
+        is_roomy = all(
+            isinstance(plan, WholePlan) or fill.shelf.region.size >= _ROOMY
+            for plan, fill, _ in found
+        )
         for part in self._pace.split(Groups, 0, len(edges) - 1, is_awaited=False):
             groups = part.stop - part.start
             links = self._pace.links(Groups, groups, edges[part.start], edges[part.stop])
-            self._send_chain([shared_task(fillings, link) for link in links], groups)
+            self._send_chain([shared_task(fillings, link) for link in links], groups, is_roomy)
 
-    def _send_chain(self, tasks: list[tuple[Fills, Handler]], groups: int) -> None:
+    def _send_chain(self, tasks: list[tuple[Fills, Handler]], groups: int, is_roomy: bool) -> None:
         seconds = list[float]()
 
         def answered(handle: Handler, reply: Reply) -> None:
@@ -89,6 +96,6 @@ class Filler:
 
         count, self.wanted = len(tasks), self.wanted - groups
         self._tasks.submit_chain(
-            (task._replace(has_whole_groups=True), partial(answered, handle))
+            (task._replace(keeps_nothing=is_roomy), partial(answered, handle))
             for task, handle in tasks
         )

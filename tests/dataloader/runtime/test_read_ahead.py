@@ -1,4 +1,5 @@
 import itertools
+import math
 import os
 from collections import Counter, defaultdict
 
@@ -12,7 +13,7 @@ from containers.errors import DataError
 from containers.formats import recent
 from containers.store import FormatStore, GroupSize
 from dataloader import Dataset, Mixture, SeqDataLoader
-from dataloader.runtime.cache.read_ahead import Groups
+from dataloader.runtime.cache.read_ahead import Groups, ReadAhead
 from tests.support import exact
 
 ROW = 8 * 8 * 4 + 160  # a frame, and the parent's record of it
@@ -106,13 +107,31 @@ def test_a_full_cache_leaves_room_for_more_short_jobs():
         assert loader._pipeline._pace._seconds[Groups] == 0
 
 
-def test_a_decoder_keeps_no_frames_of_groups_that_are_read_ahead(tmp_path):
+def test_a_decoder_keeps_frames_that_are_read_ahead_only_beside_a_small_cache(tmp_path):
     videos = pytest.importorskip("tests.containers.formats.videos")
-    videos.write_video(tmp_path / "a.mp4", 200, options={"x264-params": "keyint=50:scenecut=0"})
+    videos.write_video(tmp_path / "a.mp4", 400, options={"x264-params": "keyint=50:scenecut=0"})
     recent.forget_all()
     with SeqDataLoader(tmp_path, 4, shuffle=False, num_workers=0) as loader:
-        assert [n for b in loader for n in videos.numbers(b.video[:, 0])] == list(range(200))
+        assert [n for b in loader for n in videos.numbers(b.video[:, 0])] == list(range(400))
         assert len(recent._CHUNKS._entries) == 4  # of the first batch
+        size = 300 * math.prod(open_store(tmp_path).schema["video"].shape)
+    with SeqDataLoader(tmp_path, 4, shuffle=False, num_workers=0, cache_size=size) as loader:
+        assert len(list(loader)) == 100 and len(recent._CHUNKS._entries) > 300
+
+
+def test_later_groups_are_begun_before_a_batch_misses_them(monkeypatch):
+    """So that workers decode side by side what is read in order."""
+    leads, admit = [], ReadAhead.admit
+
+    def spy(self, start, stop, *others):
+        for groups in admit(self, start, stop, *others):
+            leads.append(groups.fill.frames.min() - self._uses.frames[stop - 1])
+            yield groups
+
+    monkeypatch.setattr(ReadAhead, "admit", spy)
+    with SeqDataLoader(Grouped([2000], 100), 10, shuffle=False, num_workers=2) as loader:
+        assert len(list(loader)) == 200
+    assert max(leads) > 100
 
 
 @given(
