@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from containers.errors import add_context
 
 _NO_DEVICES = torch.dtype, torch.Tensor  # which torch's own `to` would take
 _NUMPY_TYPES = {getattr(torch, np.dtype(code).name) for code in "?bBhHiIqQefdFD"}
+_INTEGERS = {1: torch.int8, 2: torch.int16}
 
 
 def usable_device(name: Any) -> torch.device:
@@ -59,21 +59,24 @@ def plain_array(tensor: torch.Tensor) -> np.ndarray | None:
         return None
 
 
-def copied(tensor: torch.Tensor) -> torch.Tensor:
-    """A clone that has its attributes too, and is a parameter if that is."""
-    clone = deepcopy(tensor) if isinstance(tensor, torch.nn.Parameter) else tensor.clone()
-    for name, value in vars(tensor).items():
-        vars(clone).setdefault(name, value)
-    return clone
-
-
 def reduced(tensor: torch.Tensor) -> Any:
-    """For a pickler. torch's own way is slow, and cannot load uint16 again."""
-    is_plain = type(tensor) is torch.Tensor and not tensor.requires_grad
-    array = plain_array(tensor.detach() if is_plain and vars(tensor) else tensor)
-    if array is None or torch.empty_like(tensor).stride() != tensor.stride():
+    """For a pickler. torch's own way is slow, takes a view's whole storage along, and cannot load
+    uint16 or float8 again."""
+    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+    if not is_plain or tensor.requires_grad or tensor.is_nested or tensor.is_quantized:
         return NotImplemented
-    return tensor_of, (array, tensor.stride()), vars(tensor) or None, None, None, _set_attributes
+    has_other_floats = tensor.is_floating_point() and tensor.dtype not in _NUMPY_TYPES
+    bits = _INTEGERS[tensor.itemsize] if has_other_floats and not tensor.is_neg() else tensor.dtype
+    array = plain_array(tensor.detach() if bits == tensor.dtype else tensor.view(bits))
+    if array is None or array.nbytes > tensor.untyped_storage().nbytes():  # values are repeated
+        return NotImplemented
+    arguments = array, torch.empty_like(tensor).stride(), tensor.dtype
+    return _rebuilt, arguments, vars(tensor) or None, None, None, _set_attributes
+
+
+def _rebuilt(array: np.ndarray, strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    tensor = tensor_of(array, strides)
+    return tensor if tensor.dtype == dtype else tensor.view(dtype)
 
 
 def _set_attributes(tensor: torch.Tensor, attributes: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from containers import Container
 from containers.imaging.copying import copy_into
-from containers.leaves import is_tensor, to_device, torch_bridge
+from containers.leaves import is_tensor, to_device
 from containers.schema import TEXT, Arrays, Field, field_of, finish_text, is_numeric
 
 _PLAIN = frozenset([np.ndarray, np.bool_, np.int64, np.float32, np.float64])
@@ -175,7 +175,7 @@ def copy_arrays(item: Any) -> Any:
 
 def _copied(_: str, leaf: Any) -> Any:
     if is_tensor(leaf):
-        return torch_bridge().copied(leaf)
+        return leaf.clone()
     if _is_array(leaf):
         return leaf.copy()
     if isinstance(leaf, list):

@@ -2,12 +2,10 @@
 
 import pickle
 from collections.abc import Collection
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from containers.leaves import is_tensor
 from containers.schema import TEXT, Arrays, Field, finish_text
 from dataloader.graph.node import Node
 from dataloader.graph.reader import Reader
@@ -99,12 +97,10 @@ class Passing:
     def results(self, lease: Lease, pieces: Pieces, spans: list[slice]) -> list[Any]:
         [(_, content)] = pieces
         if isinstance(content, Parcel):
-            item = content.open(lease.memory)
-            return [map_leaves(_without_hidden_views, item) if content.spans else item]
+            return [content.open(lease.memory)]
         if (size := Packer(content).size) > self.slot_size:
             self.slot_size = size + size // 4
-        # Here too, or the size of the slot would decide which objects share their arrays.
-        return [map_leaves(_without_hidden_views, content)]
+        return [content]
 
     def build(self, item: Any, send: Send) -> Any:
         def deliver(path: str, leaf: Any) -> Any:
@@ -114,9 +110,3 @@ class Passing:
 
 
 Assembly = Stacking | Passing
-
-
-def _without_hidden_views(_: str, leaf: Any) -> Any:
-    """Delivery looks after the arrays that it can see, but not those inside other objects."""
-    is_plain = type(leaf) is np.ndarray and not leaf.dtype.hasobject
-    return leaf if is_plain or is_tensor(leaf) or type(leaf) is Travelling else deepcopy(leaf)

@@ -20,9 +20,14 @@ _LARGE = 1 << 16
 class Parcel(NamedTuple):
     pickled: bytes
     spans: list[tuple[int, int]]  # where in the shared memory each large buffer lies
+    views: int  # how many of them are used there; the rest are copied out
 
     def open(self, memory: np.ndarray) -> Any:
-        return pickle.loads(self.pickled, buffers=[memory[a:b] for a, b in self.spans])
+        buffers = [memory[a:b] for a, b in self.spans]
+        buffers[self.views :] = [buffer.copy() for buffer in buffers[self.views :]]
+        unpickler = pickle.Unpickler(io.BytesIO(self.pickled), buffers=buffers)
+        unpickler.load()  # the part that has the views, which the whole refers to
+        return unpickler.load()
 
 
 class _Pickler(Pickler):
@@ -52,15 +57,20 @@ def _is_importable(name: str) -> bool:
 
 
 class Packer:
-    """Pickles `value` at once; `size` then tells how much memory `pack` needs."""
+    """Pickles `value` at once; `size` then tells how much memory `pack` needs.
 
-    def __init__(self, value: Any) -> None:
+    If `viewed` lists some of its arrays, no others arrive as views of that memory.
+    """
+
+    def __init__(self, value: Any, viewed: list[np.ndarray] | None = None) -> None:
         self._buffers: list[memoryview] = []
         self._spans: list[tuple[int, int]] = []
         self.size = 0
-        file = io.BytesIO()
+        pickler = _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=self._keep_inline)
         try:
-            _Pickler(file, protocol=5, buffer_callback=self._keep_inline).dump(value)
+            pickler.dump(value if viewed is None else viewed)
+            self._views = len(self._spans)
+            pickler.dump(value)
         except Exception as error:
             raise TypeError(
                 f"{error}, and it must be picklable to pass between processes"
@@ -78,4 +88,4 @@ class Packer:
     def pack(self, memory: np.ndarray) -> Parcel:
         for data, (start, end) in zip(self._buffers, self._spans, strict=True):
             memory[start:end] = np.frombuffer(data, np.uint8)
-        return Parcel(self._pickled, self._spans)
+        return Parcel(self._pickled, self._spans, self._views)

@@ -19,7 +19,6 @@ from dataloader.runtime import tensors
 from dataloader.runtime.arena import Region, table
 from dataloader.runtime.cache.items import RowFormat
 from dataloader.runtime.cache.shelf import NO_ROW, ROW_OF, Shelf
-from dataloader.runtime.parcel import Packer
 from dataloader.runtime.workspace import Lookup, Workspace
 
 _MOST_SUBSTITUTES = 20
@@ -206,7 +205,7 @@ class Produce(NamedTuple):
         if self.slot is None:
             return Made(map_leaves(tensors.for_stacking, items[0]), substituted)
         try:
-            packer = Packer(map_leaves(tensors.for_travel, items[0]))
+            packer = tensors.packed(items[0])
         except TypeError as error:
             add_context(error, space.root.describe(self.order.request))
             raise

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from containers.leaves import plain_array, torch_bridge
-from dataloader.graph.trees import copy_arrays
+from dataloader.graph.trees import copy_arrays, map_leaves
 from dataloader.runtime.delivery import Send
+from dataloader.runtime.parcel import Packer
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,23 @@ class Travelling:
         return tensor.permute(self.axes).expand(self.shape).detach()
 
 
-def for_travel(_: str, leaf: Any) -> Any:
-    """Each array arrives as one of its own and writeable, whether or not delivery copies it."""
-    if type(leaf) is np.ndarray:
-        return leaf.view() if leaf.flags.writeable else leaf.copy()
-    array = plain_array(leaf)
-    return copy_arrays(leaf) if array is None else Travelling.of(array)
+def packed(item: Any) -> Packer:
+    """Only arrays that delivery sees arrive as views. Those are writeable, and each its own."""
+    viewed, met = list[np.ndarray](), dict[int, Any]()
+
+    def prepared(_: str, leaf: Any) -> Any:
+        if type(leaf) is np.ndarray:
+            leaf = leaf.view() if leaf.flags.writeable else leaf.copy()
+            viewed.extend([] if leaf.dtype.hasobject else [leaf])
+        elif (array := plain_array(leaf)) is not None:
+            leaf = Travelling.of(array)
+            viewed.append(leaf.array)
+        elif id(leaf) in met:  # a pickle would keep them one
+            return copy_arrays(leaf)
+        met[id(leaf)] = leaf
+        return leaf
+
+    return Packer(map_leaves(prepared, item), viewed)
 
 
 def for_stacking(_: str, leaf: Any) -> Any:

@@ -4,6 +4,7 @@ import functools
 import itertools
 import random
 import threading
+import warnings
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -180,25 +181,32 @@ def test_unusual_leaves_arrive_as_they_were_made(workers):
 
     def make(n):
         (depth := torch.ones(4, 4).to(torch.uint16)[:, 1:3]).unit = "mm"
-        weight, row = torch.nn.Parameter(torch.ones(1)), torch.zeros(9, 2, dtype=torch.bfloat16)[0]
-        return {"depth": depth, "weight": weight, "row": row, "own": (Slotted(n), Named(n))}
+        rows = [torch.ones(9, 2).to(kind)[0] for kind in (torch.bfloat16, torch.float8_e5m2)]
+        node = SimpleNamespace(array=np.zeros(2))
+        node.parent = node
+        own = Slotted(n), Named(n), torch.nn.Parameter(torch.ones(1)), node
+        return {"depth": depth, "rows": rows, "own": own}
 
-    graph = numbers(1).map(make)
-    for [item] in graph.prefetch(workers), graph.cache().prefetch(workers), graph.cache():
-        assert item["depth"].unit == "mm" and item["depth"].tolist() == [[1, 1]] * 4
-        assert type(item["weight"]) is torch.nn.Parameter and item["own"] == (Slotted(0), (0,))
-        assert item["row"].untyped_storage().nbytes() == 4
+    [item] = numbers(1).map(make).prefetch(workers)
+    assert item["depth"].unit == "mm" and item["depth"].tolist() == [[1, 1]] * 4
+    assert [row.float().tolist() for row in item["rows"]] == [[1, 1]] * 2
+    assert [row.untyped_storage().nbytes() for row in item["rows"]] == [4, 2]
+    slotted, named, weight, node = item["own"]
+    assert (slotted, named, type(weight)) == (Slotted(0), Named(0), torch.nn.Parameter)
+    assert node.parent is node
 
 
 def test_arrays_inside_objects_arrive_alike_in_early_items_and_later_ones(workers):
     def make(n):
-        near, far = np.frombuffer(bytes(4), np.uint8), np.zeros(2)
-        own = {key: SimpleNamespace(near=near, inner=SimpleNamespace(far=far)) for key in "pq"}
-        return own | {"large": np.zeros(100_000)}
+        fixed, shared = np.frombuffer(bytes(4), np.uint8), np.full(100_000, n)
+        graph = torch.eye(2).to_sparse_csr()  # which cannot be deep-copied
+        own = {key: SimpleNamespace(fixed=fixed, shared=shared, graph=graph) for key in "pq"}
+        return own | {"seen": shared}
 
-    for item in numbers(12).map(make).prefetch(workers):
-        item["p"].near[0] = item["p"].inner.far[0] = 1
-        assert item["q"].near[0] == item["q"].inner.far[0] == 0
+    with warnings.catch_warnings(action="ignore"):
+        kept = [(item["p"], item["q"]) for item in numbers(40).map(make).prefetch(workers)]
+    assert len({p.fixed.flags.writeable for p, _ in kept}) == 1
+    assert all(p.shared is q.shared and (p.shared == n).all() for n, (p, q) in enumerate(kept))
 
 
 def test_lazy_items_of_a_list_are_seeded(workers):
