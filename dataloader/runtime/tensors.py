@@ -38,18 +38,21 @@ class Travelling:
 
 def packed(item: Any) -> Packer:
     """Only arrays that delivery sees arrive as views. Those are writeable, and each its own."""
-    viewed, met = list[np.ndarray](), dict[int, Any]()
+    viewed, met = list[np.ndarray](), set[int]()
 
     def prepared(_: str, leaf: Any) -> Any:
         if type(leaf) is np.ndarray:
-            leaf = leaf.view() if leaf.flags.writeable else leaf.copy()
-            viewed.extend([] if leaf.dtype.hasobject else [leaf])
-        elif (array := plain_array(leaf)) is not None:
-            leaf = Travelling.of(array)
-            viewed.append(leaf.array)
-        elif id(leaf) in met:  # a pickle would keep them one
+            own = leaf.view() if leaf.flags.writeable else leaf.copy()
+            if not own.dtype.hasobject:
+                viewed.append(own)
+            return own
+        if (array := plain_array(leaf)) is not None:
+            travelling = Travelling.of(array)
+            viewed.append(travelling.array)
+            return travelling
+        if id(leaf) in met:  # a pickle would keep them one
             return copy_arrays(leaf)
-        met[id(leaf)] = leaf
+        met.add(id(leaf))
         return leaf
 
     return Packer(map_leaves(prepared, item), viewed)

@@ -71,7 +71,10 @@ class Filler:
             )
 
     def send_groups(self, found: list[Groups]) -> None:
-        """Each goes whole to one worker, whose decoder goes on from task to task."""
+        """Each goes whole to one worker, whose decoder goes on from task to task.
+
+        Call it with none too, so that the pace stops allowing for them.
+        """
         fillings = [self.filling(each.plan, each.fill) for each in found]
         edges = [0, *itertools.accumulate(size for each in found for size in each.sizes)]
         is_roomy = all(
