@@ -1,7 +1,7 @@
 """SeqDataLoader: the usual graph for sequence data, put together from arguments."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,7 @@ from dataloader.graph.mapping import Transform, wants_info
 from dataloader.graph.sources import StoreSource
 from dataloader.graph.stacked import stacked
 from dataloader.recipe import Recipe
-from dataloader.runtime.delivery import Send
-from dataloader.runtime.job import Outcome
+from dataloader.runtime.job import IS_REPEAT, IS_SUBSTITUTE, Outcome
 from dataloader.runtime.loader import Loader
 from dataloader.runtime.schedule import BatchSchedule, Position
 from dataloader.runtime.skips import SkipLog
@@ -148,6 +147,7 @@ class SeqDataLoader(Loader):
         super().__init__(
             schedule, facts, num_workers, device, timeout, seed if skips_damage else None
         )
+        self._flags = (IS_REPEAT, IS_SUBSTITUTE) if skips_damage else (IS_REPEAT,)
         self._skips = SkipLog(max_skipped_share, len(windows), self.world_size)
         if not self:
             warnings.warn(
@@ -206,12 +206,6 @@ class SeqDataLoader(Loader):
     def _advisor(self) -> Advisor:
         return Advisor(self._schedule, self.num_workers, self._meter.lately(self._pipeline))
 
-    def _annotate(self, batch: Container, outcome: Outcome, send: Send) -> None:
-        info, count = batch._items[INFO]._items, len(outcome.step.request)
-        info["is_repeat"] = send(_flags(count, range(count - outcome.step.repeats, count)))
-        if self._substitute_seed is not None:
-            info["is_substitute"] = send(_flags(count, outcome.substituted))
-
     def _hand_over(self, batch: Container, outcome: Outcome) -> Container:
         self._skips.record(outcome.step, outcome.substituted)
         if self._device_transform is None:
@@ -226,13 +220,6 @@ class SeqDataLoader(Loader):
                 f"device_transform must return a Container or a dict, not {result!r:.60}"
             )
         return Container(result).merge({INFO: info})
-
-
-def _flags(count: int, rows: Iterable[int]) -> np.ndarray:
-    flags = np.zeros(count, bool)
-    for row in rows:
-        flags[row] = True
-    return flags
 
 
 def _device_budget(size: int | str | None, device: Any, cache_size: Any, transform: Any) -> int:

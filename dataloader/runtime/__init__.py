@@ -8,7 +8,7 @@
     pool        worker processes and their two pipes; replaces those that die (blame)
     tasks       what a worker does: fill cache rows, assemble items into a slot
     parcel      an item that is no batch, through its slot; tensors makes arrays of those for it
-    delivery    slot -> NumPy arrays or tensors, through a side stream for CUDA
+    delivery    slot -> NumPy arrays or tensors; cuda/ copies them to a GPU
 
 The parent alone decides who writes where, and every task may be repeated. It starts no thread: it
 hands out work whenever the loop asks for a batch, far enough ahead to last until the next time.

@@ -1,18 +1,19 @@
 """How a step's items get from workers into the parent: stacked in a slot, or one at a time."""
 
 import pickle
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
+from containers import Container
 from containers.schema import TEXT, Arrays, Field, finish_text
 from dataloader.graph.node import Node
 from dataloader.graph.reader import Reader
 from dataloader.graph.trees import Layout, map_leaves, write_row
 from dataloader.runtime.arena import table, table_size
-from dataloader.runtime.cache.shelf import ROW_OF
-from dataloader.runtime.delivery import Send
+from dataloader.runtime.cache.shelf import NO_ROW, ROW_OF
+from dataloader.runtime.delivery import Cut, Send, views
 from dataloader.runtime.parcel import Packer, Parcel
 from dataloader.runtime.schedule import Step
 from dataloader.runtime.slots import Lease
@@ -21,6 +22,7 @@ from dataloader.runtime.tensors import Travelling
 from dataloader.runtime.workspace import Task
 
 Pieces = list[tuple[slice, Any]]  # the content of each task, by its rows
+Flagged = Mapping[str, list[int]]  # the rows for which each flag is set
 
 
 # Light steps are bundled, to share the cost of a job: at most this many, and of this size.
@@ -30,9 +32,16 @@ _MOST_STEPS, _BUNDLE_BYTES = 64, 16 << 20
 class Stacking:
     """Steps are batches, laid out like the first item."""
 
-    def __init__(self, node: Node, batch_size: int, on_device: Collection[str] = ()) -> None:
-        """Of the keys `on_device`, a slot has only rows of the cache there, and padding values."""
-        self._node, self._capacity, self.refers = node, batch_size, bool(on_device)
+    def __init__(
+        self, node: Node, batch_size: int, flags: Collection[str], on_device: Collection[str] = ()
+    ) -> None:
+        """`flags` are the paths of further leaves, which the parent sets for some rows.
+
+        Of the keys `on_device`, a slot has only rows of the cache there, and padding values.
+        """
+        self._node, self._capacity = node, batch_size
+        self._on_device, self.refers = on_device, bool(on_device)
+        self._flags = dict.fromkeys(flags, Field((), bool))
         self.most_steps = 1
         self.slot_size: int | None = None  # until the layout is known
         if node.schema is None:  # a user's function takes too long for bundles to matter
@@ -48,8 +57,14 @@ class Stacking:
 
     def _adopt(self, layout: Layout) -> None:
         self._layout, self._pickled_fields = layout, pickle.dumps(layout.fields)
-        self.slot_size = table_size(layout.fields, self._capacity)
-        self._texts = [(key, field) for key, field in layout.fields.items() if field.dtype == TEXT]
+        kept = ((key, field) for key, field in layout.fields.items() if key not in self._flags)
+        self._texts = [(key, field) for key, field in kept if field.dtype == TEXT]
+        self._skeleton = layout.skeleton
+        if self._flags:
+            added = Layout.of_schema(self._flags).skeleton
+            self._skeleton = Container._from_leaves(layout.skeleton.flatten() | added.flatten())
+        self._flags_at = table_size(layout.fields, self._capacity)  # beyond what workers write
+        self.slot_size = self._flags_at + table_size(self._flags, self._capacity)
 
     def learn_from(self, item: Any, step: Step) -> None:
         self._adopt(
@@ -68,19 +83,35 @@ class Stacking:
     def _table(self, lease: Lease) -> Arrays:
         return table(lease.memory, self._layout.fields, self._capacity)
 
-    def results(self, lease: Lease, pieces: Pieces, spans: list[slice]) -> list[Any]:
+    def results(
+        self, lease: Lease, pieces: Pieces, flagged: Flagged, spans: list[slice], cut: Cut
+    ) -> list[Any]:
         """The leaves in each span of rows, by path."""
         objects = allocate_objects(self._layout.fields, spans[-1].stop)
         for own, content in pieces:
             for key, values in content.items():
                 objects[key][own] = values
-        columns = (self._table(lease) | objects).items()
-        return [{key: column[rows] for key, column in columns} for rows in spans]
+        columns = self._table(lease)
+        # Padding is the parent's work, for which it must see the values and the rows.
+        padded = (k for k in self._on_device if NO_ROW in columns[ROW_OF + k][: spans[-1].stop])
+        on_host = {*self._on_device, *(ROW_OF + key for key in padded)}
+        leaves = {
+            key: (views if key in on_host else cut)(column, spans, not key.startswith(ROW_OF))
+            for key, column in columns.items()
+        }
+        leaves |= {key: views(column, spans) for key, column in objects.items()}
+        for key, flags in table(
+            lease.memory[self._flags_at :], self._flags, self._capacity
+        ).items():
+            flags[:] = False
+            flags[flagged[key]] = True
+            leaves[key] = cut(flags, spans, True)
+        return [dict(zip(leaves, own, strict=True)) for own in zip(*leaves.values(), strict=True)]
 
     def build(self, leaves: Arrays, send: Send) -> Any:
         """A batch from one of the results. Text grows only now, or a bundle's would be huge."""
         leaves = leaves | {key: finish_text(leaves[key], field) for key, field in self._texts}
-        return map_leaves(lambda path, _: send(leaves[path], path), self._layout.skeleton)
+        return map_leaves(lambda path, _: send(leaves[path], path), self._skeleton)
 
 
 class Passing:
@@ -94,7 +125,7 @@ class Passing:
     def task(self, order: Order, lease: Lease) -> Task:
         return Produce(order, lease.region)
 
-    def results(self, lease: Lease, pieces: Pieces, spans: list[slice]) -> list[Any]:
+    def results(self, lease: Lease, pieces: Pieces, *_of_batches: Any) -> list[Any]:
         [(_, content)] = pieces
         if isinstance(content, Parcel):
             return [content.open(lease.memory)]

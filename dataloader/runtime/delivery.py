@@ -1,8 +1,10 @@
 """From a finished slot to what the user gets: NumPy arrays, or tensors on a device."""
 
+from __future__ import annotations
+
 import importlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,15 @@ from dataloader.runtime.slots import Lease, Slots
 
 Send = Callable[..., Any]  # a leaf, and optionally its path -> the leaf as the user is to have it
 Make = Callable[[Send], Any]  # builds a batch, passing each leaf through that function
+# A slot's column, the steps' rows, and whether the user gets the parts -> each step's part
+Cut = Callable[[np.ndarray, list[slice], bool], Sequence[Any]]
 
 # Smaller leaves are copied, so that keeping a label or an index does not hold a whole slot.
 _SMALLEST_VIEW = 1 << 14
+
+
+def views(column: np.ndarray, spans: list[slice], _for_user: bool = True) -> list[np.ndarray]:
+    return [column[rows] for rows in spans]
 
 
 class Delivery:
@@ -28,6 +36,13 @@ class Delivery:
         self.device = device
         is_cpu = device is not None and device.type == "cpu"
         self._as_tensor = leaves.torch_bridge().as_tensor if is_cpu else None
+
+    def for_bundle(self, step_size: int) -> Delivery:
+        """What delivers the steps that share one slot, which have so many bytes each."""
+        return self
+
+    def cutting(self, lease: Lease) -> AbstractContextManager[Cut]:
+        return nullcontext(views)
 
     def start(self, make: Make, lease: Lease, slots: Slots) -> Any:
         smallest_view = _SMALLEST_VIEW if slots.lend(lease) else np.inf
@@ -72,4 +87,4 @@ def delivery_to(device: Any) -> Delivery:
     device = leaves.torch_bridge().usable_device(device)
     if device.type != "cuda":
         return Delivery(device)
-    return importlib.import_module("dataloader.runtime.cuda").CudaDelivery(device)
+    return importlib.import_module("dataloader.runtime.cuda.delivery").CudaDelivery(device)

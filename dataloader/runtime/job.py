@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from containers.keys import INFO
 from dataloader.graph.node import Request
 from dataloader.runtime.assembly import Assembly, Pieces
 from dataloader.runtime.cache.claim import Claim
 from dataloader.runtime.cache.forecast import Forecast
+from dataloader.runtime.delivery import Delivery
 from dataloader.runtime.schedule import Position, Schedule, Step
 from dataloader.runtime.slots import Lease
+
+IS_REPEAT, IS_SUBSTITUTE = f"{INFO}/is_repeat", f"{INFO}/is_substitute"
 
 
 @dataclass(eq=False)
@@ -42,13 +46,24 @@ class Job:
     def is_done(self) -> bool:
         return self.is_sent and not self.owed
 
-    def outcomes(self) -> list["Outcome"]:
+    def outcomes(self, delivery: Delivery) -> list["Outcome"]:
         """Of a job that has succeeded. The last one takes over the claims."""
         assert self.lease is not None
         spans = [slice(*pair) for pair in itertools.pairwise(self.edges)]
-        results = self.assembly.results(self.lease, self.pieces, spans)
+        repeats = [
+            row
+            for step, span in zip(self.steps, spans, strict=True)
+            for row in range(span.stop - step.repeats, span.stop)
+        ]
+        flagged = {IS_REPEAT: repeats, IS_SUBSTITUTE: list(self.substituted)}
+        if len(spans) > 1:
+            delivery = delivery.for_bundle(
+                (self.assembly.slot_size or 0) // self.assembly.most_steps
+            )
+        with delivery.cutting(self.lease) as cut:
+            results = self.assembly.results(self.lease, self.pieces, flagged, spans, cut)
         outcomes = [
-            Outcome(step, self.assembly, result, self.lease, hits)
+            Outcome(step, self.assembly, delivery, result, self.lease, hits)
             for step, result, hits in zip(
                 self.steps, results, self.hits or [0] * len(spans), strict=True
             )
@@ -66,6 +81,7 @@ class Outcome:
 
     step: Step
     assembly: Assembly
+    delivery: Delivery
     result: Any = None
     lease: Lease | None = None
     hits: int = 0

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from containers import arguments, machine
 from dataloader.runtime import state
-from dataloader.runtime.delivery import Delivery, Send, delivery_to
+from dataloader.runtime.delivery import Delivery, delivery_to
 from dataloader.runtime.epochs import Cursor, Epochs
 from dataloader.runtime.job import Outcome, Stream
 from dataloader.runtime.meter import Meter
@@ -33,6 +33,7 @@ class Loader:
     """Iterating gives one epoch, and iterating again the next. Made by `Dataset.prefetch`."""
 
     batch_sampler = None  # Lightning expects it beside `sampler`
+    _flags: tuple[str, ...] = ()  # for subclasses: which of a job's flags its batches are to have
 
     def __init__(
         self,
@@ -146,9 +147,6 @@ class Loader:
         """Gives a function that puts the state back, as if no iterator had run meanwhile."""
         return partial(self._epochs.return_to, copy(self._epochs))
 
-    def _annotate(self, batch: Any, outcome: Outcome, send: Send) -> None:
-        """For subclasses: add leaves to the batch, each through `send`."""
-
     def _hand_over(self, batch: Any, outcome: Outcome) -> Any:
         """For subclasses: the batch on the device, as the user asks for it."""
         return batch
@@ -169,9 +167,9 @@ class Loader:
             try:
                 pipeline = self._running()
                 stream = self._stream_for(cursor, pipeline)
-                pipeline.stage(outcome := pipeline.take(stream), self._annotate)
+                pipeline.stage(outcome := pipeline.take(stream))
                 if self._delivery.works_ahead and (following := pipeline.peek(stream)):
-                    pipeline.stage(following, self._annotate)
+                    pipeline.stage(following)
             except BaseException:  # an interrupted pipeline is dropped whole
                 self._stop()
                 raise
@@ -182,7 +180,7 @@ class Loader:
             try:
                 if outcome.errors:
                     raise outcome.errors.pop()
-                batch = self._hand_over(self._delivery.finish(outcome.staged), outcome)
+                batch = self._hand_over(outcome.delivery.finish(outcome.staged), outcome)
             except Exception as error:
                 cursor.move(outcome.step.after)
                 if isinstance(error, StopIteration):  # it would pass for the end of the epoch
@@ -218,6 +216,7 @@ class Loader:
                 self.num_workers,
                 self._timeout,
                 self._substitute_seed,
+                self._flags,
                 self._delivery,
             )
             self._finalizer = weakref.finalize(

@@ -6,7 +6,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -39,13 +39,14 @@ class Pipeline:
         workers: int,
         timeout: float,
         substitute_seed: int | None,
+        flags: Collection[str],
         delivery: Delivery,
     ) -> None:
         self.counts: Counter[str] = Counter()
         self._schedule, self._substitute_seed, self._delivery = schedule, substitute_seed, delivery
         self._urgencies = itertools.count(1)
         node, size = schedule.node, schedule.batch_size
-        self._plain: Assembly = Stacking(node, size) if size else Passing()
+        self._plain: Assembly = Stacking(node, size, flags) if size else Passing()
         self._usual, self._staging = self._plain, None
         self._pace = Pace(workers, size or 1)
         self._arena = Arena()
@@ -66,7 +67,7 @@ class Pipeline:
             self.cache.check_device_room(self._pace.reach + 2)  # and those being handed out
             self._check_memory()
             if size and (tables := self.cache.device_tables):
-                self._usual = Stacking(node, size, on_device=tables)
+                self._usual = Stacking(node, size, flags, on_device=tables)
                 self._staging = Staging(self._arena, node, tables, delivery)
         except BaseException:
             self.close()
@@ -109,7 +110,7 @@ class Pipeline:
             self._finish(stream, stream.jobs.popleft())
         return stream.outcomes[0] if stream.outcomes else None
 
-    def stage(self, outcome: Outcome, annotate: Callable[[Any, Outcome, Send], None]) -> None:
+    def stage(self, outcome: Outcome) -> None:
         """Start the batch on its way to the device, and let go of its slot and rows."""
         if outcome.lease is None:
             return
@@ -118,10 +119,9 @@ class Pipeline:
             result = outcome.result
             if self._staging and outcome.assembly.refers:
                 result = self._staging.gather(result, send)
-            annotate(batch := outcome.assembly.build(result, send), outcome, send)
-            return batch
+            return outcome.assembly.build(result, send)
 
-        outcome.staged = self._delivery.start(make, outcome.lease, self._slots)
+        outcome.staged = outcome.delivery.start(make, outcome.lease, self._slots)
         outcome.result = outcome.lease = None
         _release(outcome.claims)
 
@@ -192,10 +192,12 @@ class Pipeline:
             stream.jobs.extendleft(singles)
         elif job.lease is None or job.errors:
             first = job.errors.pop(min(job.errors))
-            stream.outcomes.append(Outcome(job.steps[0], job.assembly, errors=[first]))
+            stream.outcomes.append(
+                Outcome(job.steps[0], job.assembly, self._delivery, errors=[first])
+            )
         else:
             size = self._plain.slot_size
-            stream.outcomes += job.outcomes()
+            stream.outcomes += job.outcomes(self._delivery)
             if self._plain.slot_size != size:
                 self._check_memory()
 

@@ -2,8 +2,8 @@
 
 Workers decode new frames into staging memory, which the parent uploads. They then assemble a batch
 that has, for each frame of a cached key, the number of its row, and the value that pads it if it
-has none. Uploads and gathers run in order on one stream, so a row can be given up as soon as the
-last gather from it is queued.
+has none. Unless the cache holds all, uploads and gathers run in order on one stream, so a row can
+be given up as soon as the last gather from it is queued.
 """
 
 from collections.abc import Mapping
@@ -60,23 +60,24 @@ class DeviceRows:
                 data = send(frames[key].reshape(len(rows), -1).view(f"i{table.itemsize}"))
                 table.index_copy_(0, send_rows(first + rows), data.view(table.dtype))
 
-    def gather(self, leaves: Arrays, send: Send) -> dict[str, Any]:
-        """The same leaves, with frames in place of their rows."""
+    def gather(self, leaves: dict[str, Any], send: Send) -> dict[str, Any]:
+        """The same leaves, with frames in place of their rows. Rows sent ahead have no padding."""
         send_rows, frames = _once_each(send), {}
-        for key in self._tables:
-            rows = leaves[ROW_OF + key]
-            frames[key] = self._frames(key, rows, send_rows(rows.reshape(-1)), leaves[key], send)
+        for key, table in self._tables.items():
+            rows, fillers = leaves[ROW_OF + key], leaves[key]
+            is_sent = not isinstance(rows, np.ndarray)
+            cells = torch.embedding(table, rows if is_sent else send_rows(rows))
+            if not is_sent and NO_ROW in rows:
+                _pad(cells, np.flatnonzero(rows == NO_ROW), fillers.reshape(-1), send)
+            shape = fillers.shape + self._fields[key].shape
+            frames[key] = cells.view(self._dtypes[key]).view(shape)
         return leaves | frames
 
-    def _frames(self, key: str, rows: np.ndarray, index: Any, fillers: Any, send: Send) -> Any:
-        cells = self._tables[key].index_select(0, index)
-        if not rows.all():  # NO_ROW is 0
-            padded = np.flatnonzero(rows == NO_ROW)
-            size = fillers.itemsize
-            word = min(size, 8)
-            values = send(fillers.reshape(-1)[padded].view(f"i{word}").reshape(len(padded), 1, -1))
-            cells.view(values.dtype).view(len(cells), -1, size // word)[send(padded)] = values
-        return cells.view(self._dtypes[key]).view(*rows.shape, *self._fields[key].shape)
+
+def _pad(cells: torch.Tensor, padded: np.ndarray, fillers: np.ndarray, send: Send) -> None:
+    word = min(fillers.itemsize, 8)
+    values = send(fillers[padded].view(f"i{word}").reshape(len(padded), 1, -1))
+    cells.view(values.dtype).view(len(fillers), -1, values.shape[-1])[send(padded)] = values
 
 
 def _once_each(send: Send) -> Send:
