@@ -13,8 +13,9 @@ import math
 _TASKS_PER_WORKER, _CUT_TASKS_PER_WORKER = 2.5, 2
 # In seconds. Long tasks make the loop wait unevenly, and hold up one that starts anew.
 _SHORTEST_TASK, _LONGEST_TASK = 0.002, 0.05
-# Jobs whose rows are being filled, beyond those that have a slot.
-_FILL_LEAD = 2
+# Jobs whose rows are being filled, beyond those that have a slot. Many workers need more of them,
+# or they idle while one fill is late. But what those pin is lost to the plan of the cache.
+_LEAST_LEAD, _LEAD_PER_WORKER, _LEAD_SHARE_OF_CACHE = 2, 0.5, 0.4
 # Further jobs may take so many bytes for each worker, and pin this share of a cache.
 _SPARE_BYTES, _SPARE_CACHE = 16 << 20, 1 / 16
 
@@ -24,6 +25,7 @@ class Pace:
         self._workers, self._tasks = workers, math.ceil(_TASKS_PER_WORKER * workers)
         self.least = max(3, math.ceil(2 * workers / batch_size) + 1) if workers else 1
         self.depth = self._most = self.least  # jobs with a slot, beside one that is waited for
+        self._lead = _LEAST_LEAD if workers else 0
         self._seconds_per_unit: dict[type, float] = {}
         self._seconds: dict[type, float] = {}  # of the latest job
         self._last_due = self._period = 0.0
@@ -31,13 +33,15 @@ class Pace:
     @property
     def reach(self) -> int:
         """The jobs that hold rows of the cache."""
-        return self.depth + _FILL_LEAD * bool(self._workers)
+        return self.depth + self._lead
 
     def make_room(self, slot_size: int, free_bytes: int, cached_jobs: float) -> None:
-        """Allow more than the least depth. The cache has rows for about `cached_jobs`."""
+        """Allow more than the least depth and lead. The cache has rows for about `cached_jobs`."""
         room = min(_SPARE_BYTES * self._workers, free_bytes / 2)
         spare = min(room / slot_size, _SPARE_CACHE * cached_jobs)
         self._most = max(min(self.least + int(spare), self._tasks), self.least)
+        lead = min(_LEAD_PER_WORKER * self._workers, _LEAD_SHARE_OF_CACHE * cached_jobs)
+        self._lead = max(int(lead), self._lead)
 
     def record(self, kind: type, units: int, seconds: float) -> None:
         latest = seconds / units

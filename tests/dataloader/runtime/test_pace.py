@@ -45,3 +45,12 @@ def test_a_slower_loop_is_served_with_fewer_tasks_but_none_of_over_50_ms():
 
 def test_a_job_that_the_loop_waits_for_is_for_all_workers():
     assert settled(0.04, is_awaited=True, period=1)[0] == 16
+
+
+@pytest.mark.parametrize(
+    ("workers", "cached_jobs", "lead"),
+    [(0, 99, 0), (2, 99, 2), (16, 3, 2), (16, 11, 4), (16, 99, 8)],
+)
+def test_fills_run_further_ahead_for_many_workers_and_a_large_cache(workers, cached_jobs, lead):
+    (pace := Pace(workers, 64)).make_room(98 * MIB, 1 << 40, cached_jobs)
+    assert pace.reach - pace.depth == lead
