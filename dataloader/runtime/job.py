@@ -102,6 +102,7 @@ class Stream:
         self.forecast: Forecast | None = None
         self.is_new = True  # until its first job is sent
         self.items = 0  # in its jobs so far
+        self.done = 0  # jobs
         self.bundle = 1  # steps in the next job
 
     def coming(self) -> Iterator[Step]:

@@ -16,6 +16,7 @@ _SHORTEST_TASK, _LONGEST_TASK = 0.002, 0.05
 # Jobs whose rows are being filled, beyond those that have a slot. Many workers need more of them,
 # or they idle while one fill is late. But what those pin is lost to the plan of the cache.
 _LEAST_LEAD, _LEAD_PER_WORKER, _LEAD_SHARE_OF_CACHE = 2, 0.5, 0.4
+_JOBS_PER_LEAD = 8  # it grows with the loop, since one that breaks off has to wait for them
 # Further jobs may take so many bytes for each worker, and pin this share of a cache.
 _SPARE_BYTES, _SPARE_CACHE = 16 << 20, 1 / 16
 
@@ -25,15 +26,15 @@ class Pace:
         self._workers, self._tasks = workers, math.ceil(_TASKS_PER_WORKER * workers)
         self.least = max(3, math.ceil(2 * workers / batch_size) + 1) if workers else 1
         self.depth = self._most = self.least  # jobs with a slot, beside one that is waited for
-        self._lead = _LEAST_LEAD if workers else 0
+        self._most_lead = 0
         self._seconds_per_unit: dict[type, float] = {}
         self._seconds: dict[type, float] = {}  # of the latest job
         self._last_due = self._period = 0.0
 
-    @property
-    def reach(self) -> int:
-        """The jobs that hold rows of the cache."""
-        return self.depth + self._lead
+    def reach(self, done: int = 0) -> int:
+        """The jobs that hold rows of the cache, for a loop that has had so many."""
+        lead = min(self._most_lead, _LEAST_LEAD + done // _JOBS_PER_LEAD)
+        return self.depth + max(lead, _LEAST_LEAD) * bool(self._workers)
 
     def make_room(self, slot_size: int, free_bytes: int, cached_jobs: float) -> None:
         """Allow more than the least depth and lead. The cache has rows for about `cached_jobs`."""
@@ -41,7 +42,7 @@ class Pace:
         spare = min(room / slot_size, _SPARE_CACHE * cached_jobs)
         self._most = max(min(self.least + int(spare), self._tasks), self.least)
         lead = min(_LEAD_PER_WORKER * self._workers, _LEAD_SHARE_OF_CACHE * cached_jobs)
-        self._lead = max(int(lead), self._lead)
+        self._most_lead = int(lead)
 
     def record(self, kind: type, units: int, seconds: float) -> None:
         latest = seconds / units

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import time
 from collections import Counter
 from collections.abc import Collection
@@ -64,7 +63,7 @@ class Pipeline:
         self._fills = Filler(self.tasks, self._pace, self.counts, workers)
         try:
             self.cache = CachePlanner(schedule, self._arena, self._sample)
-            self.cache.check_device_room(self._pace.reach + 2)  # and those being handed out
+            self.cache.check_device_room(self._pace.reach() + 2)  # and those being handed out
             self._check_memory()
             if size and (tables := self.cache.device_tables):
                 self._usual = Stacking(node, size, flags, on_device=tables)
@@ -76,11 +75,10 @@ class Pipeline:
     def _check_memory(self) -> None:
         slot, cache = self._plain.slot_size or 0, self.cache
         # On their way to a device's cache, the frames of jobs without a slot take memory too.
-        jobs = self._pace.reach if cache.device_tables else self._pace.least
+        jobs = self._pace.reach() if cache.device_tables else self._pace.least
         left = check_memory(cache.capacity - cache.used, slot, jobs + 1, self.pool.size)
         if slot and not cache.device_tables:
-            batches = cache.capacity * self._plain.most_steps / slot
-            self._pace.make_room(slot, left, math.inf if cache.holds_all else batches)
+            self._pace.make_room(slot, left, cache.steps_of_room)
 
     @property
     def memory(self) -> int:
@@ -88,7 +86,7 @@ class Pipeline:
 
     def take(self, stream: Stream) -> Outcome:
         """Wait for the stream's next step."""
-        if not stream.outcomes or len(stream.jobs) < self._pace.reach:
+        if not stream.outcomes or len(stream.jobs) < self._pace.reach(stream.done):
             self.tasks.collect(wait=False)
             while True:
                 self.advance(stream)
@@ -131,7 +129,7 @@ class Pipeline:
             self._advance(stream, 1)
             stream.is_new = not stream.jobs[0].is_sent
         if not stream.is_new:
-            self._advance(stream, self._pace.reach)
+            self._advance(stream, self._pace.reach(stream.done))
 
     def _advance(self, stream: Stream, reach: int) -> None:
         while len(stream.jobs) < reach:
@@ -182,6 +180,7 @@ class Pipeline:
     def _finish(self, stream: Stream, job: Job) -> None:
         """Turn a job that is done into outcomes; or if a shortcut failed, into plain jobs."""
         self.counts.update(job.counts)
+        stream.done += 1
         has_failed = job.errors or job.lease is None
         # Bundles grow while nothing is decoded, which a cache that gives up rows cannot promise.
         is_light = self.cache.holds_all and not (has_failed or job.counts["frames_decoded"])

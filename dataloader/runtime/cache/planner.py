@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -74,14 +75,25 @@ class CachePlanner:
             self.device_tables[key] = field, firsts[-1] + rows
         return tuple(firsts)
 
+    @cached_property
+    def _reads_per_step(self) -> dict[ShelfName, float]:
+        node, size = self._schedule.node, self._schedule.batch_size or 1
+        items = min(node.bound, _SAMPLED_ITEMS)
+        reads = reads_by_shelf(node, Request.of(np.arange(items)))
+        return {name: sum(map(len, parts)) / items * size for name, parts in reads.items()}
+
+    @property
+    def steps_of_room(self) -> float:
+        """For about how many steps' reads the shared memory has rows."""
+        shelves = ((shelf, self._reads_per_step[n]) for n, (shelf, _) in self._shelves.items())
+        size = sum(shelf.region.size / shelf.row_count * reads for shelf, reads in shelves)
+        return math.inf if self.holds_all or not size else self.capacity / size
+
     def check_device_room(self, steps: int) -> None:
         """On the device, every frame of the `steps` that are under way needs a row."""
-        items = min(self._schedule.node.bound, _SAMPLED_ITEMS)
-        reads = reads_by_shelf(self._schedule.node, Request.of(np.arange(items)))
         caches = [node for node in self._row_costs if node.device_keys]
         shortfall = 0.0
-        for (node, _), parts in reads.items():
-            per_step = sum(map(len, parts)) / items * (self._schedule.batch_size or 1)
+        for (node, _), per_step in self._reads_per_step.items():
             rows = min(max(math.ceil(steps * per_step), 1), node.bound)
             if node in caches:
                 shortfall = max(shortfall, rows * self._row_costs[node] / (node.size or 1))

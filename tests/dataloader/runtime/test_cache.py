@@ -216,6 +216,14 @@ def test_a_damaged_frame_does_not_cost_the_others_their_rows():
     assert len(set(reads)) <= 2  # that frame, and its substitute
 
 
+@pytest.mark.parametrize("transform", [None, lambda window, rng: {"n": window.n[:, :1]}])
+def test_the_work_ahead_is_sized_by_what_a_batch_reads_not_by_what_it_becomes(transform):
+    options = {"cache_size": 6 * 32 * 8 * ROW, "num_workers": 0, "transform": transform}
+    with SeqDataLoader(Numbered(40), 32, 8, **options) as loader:
+        next(iter(loader))
+        assert loader._pipeline.cache.steps_of_room == pytest.approx(6)
+
+
 def test_no_later_fill_is_sent_before_the_first_batch_is(monkeypatch):
     kinds, submit = [], WorkerPool.submit
 

@@ -53,4 +53,5 @@ def test_a_job_that_the_loop_waits_for_is_for_all_workers():
 )
 def test_fills_run_further_ahead_for_many_workers_and_a_large_cache(workers, cached_jobs, lead):
     (pace := Pace(workers, 64)).make_room(98 * MIB, 1 << 40, cached_jobs)
-    assert pace.reach - pace.depth == lead
+    assert pace.reach(1000) - pace.depth == lead
+    assert pace.reach(5) - pace.depth == min(lead, 2)
