@@ -215,8 +215,10 @@ class Trainer:
 
     def _resume(self, resume: bool | PathLike) -> None:
         if resume == "auto":
-            self._folder.is_ours, resume = True, self._folder.latest() or False
-        if resume:
+            if latest := self._folder.latest():
+                self.load(latest)
+            self._folder.is_ours = True  # only now: a run that was refused stays another's
+        elif resume:
             self.load(None if resume is True else resume)
 
     def _open(self) -> None:

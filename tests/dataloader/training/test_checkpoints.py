@@ -286,6 +286,16 @@ def test_a_used_folder_is_refused_unless_resuming(tmp_path):
     assert names_in(tmp_path / "run") == {"0", "4", "latest -> 4"}
 
 
+def test_a_folder_whose_run_could_not_be_resumed_is_still_refused(tmp_path):
+    one_weight([Checkpoint()], out_dir=tmp_path).fit((1, "epoch"))
+    other = network(windows(), tmp_path, [Checkpoint(keep=1)])
+    with pytest.raises(RuntimeError, match="of another model"):
+        other.fit((2, "epoch"), resume="auto")
+    with pytest.raises(FileExistsError, match="holds another run"):
+        other.fit((2, "epoch"))
+    assert names_in(tmp_path) == {"0", "4", "latest -> 4"}
+
+
 def test_another_version_warns_and_another_shape_raises_before_any_change():
     (trained := network(windows())).fit((1, "iteration"))
     with pytest.warns(UserWarning, match="from framefeed 0.0.1"):
