@@ -141,7 +141,7 @@ class VideoStore(TrackStore):
             starts = (edges[n] + timelines[file].starts for n, file in enumerate(files) if file)
             track.group_starts = np.sort(np.concatenate(list(starts)))
             if odd := [n for n, file in enumerate(files) if file and fields[file] != field]:
-                track.odd_frames = edges[odd]
+                track.odd_frames = np.concatenate([np.arange(*edges[n : n + 2]) for n in odd])
                 findings.ignored.append(
                     f"{paths.some(Path(track.file(n, 0)).name for n in odd)}: not {field} like "
                     "the others, so unreadable without resize="

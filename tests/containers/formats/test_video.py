@@ -20,6 +20,7 @@ from containers.codecs.video.packets import Listing
 from containers.errors import DataError
 from containers.formats import recent
 from containers.formats.recent import Memory
+from containers.tools.summary import summarise
 from dataloader import SeqDataLoader
 from tests.containers.formats.videos import (
     copy_video,
@@ -158,6 +159,15 @@ def test_specimens_of_unlike_sizes_give_one_warning_and_can_be_resized(specimens
         warnings.simplefilter("ignore")
         store = open_store(specimens / folder, resize=(8, 8))
     assert store.read(np.cumsum(store.lengths) - 1).video.shape == (4, 8, 8, 3)
+
+
+def test_every_frame_of_a_file_of_another_size_counts_as_unfit(tmp_path):
+    for name in "ac":
+        write_video(tmp_path / f"{name}.mp4")
+    write_video(tmp_path / "b.mp4", [np.zeros((18, 22, 3), np.uint8)] * 7)
+    with pytest.warns(UserWarning, match="resize="):
+        store = open_store(tmp_path)
+    assert summarise(store)["keys"]["video"]["unfit_frames"] == 7
 
 
 def test_frames_that_an_edit_list_hides_are_no_frames(tmp_path, forgetful):
