@@ -68,10 +68,16 @@ def reduced(tensor: torch.Tensor) -> Any:
     has_other_floats = tensor.is_floating_point() and tensor.dtype not in _NUMPY_TYPES
     bits = _INTEGERS[tensor.itemsize] if has_other_floats and not tensor.is_neg() else tensor.dtype
     array = plain_array(tensor.detach() if bits == tensor.dtype else tensor.view(bits))
-    if array is None or array.nbytes > tensor.untyped_storage().nbytes():  # values are repeated
+    if array is None:
         return NotImplemented
+    if array.nbytes > tensor.untyped_storage().nbytes() and _torch_can_load(tensor.dtype):
+        return NotImplemented  # values are repeated, and stay so
     arguments = array, torch.empty_like(tensor).stride(), tensor.dtype
     return _rebuilt, arguments, vars(tensor) or None, None, None, _set_attributes
+
+
+def _torch_can_load(dtype: torch.dtype) -> bool:
+    return not dtype.is_floating_point if dtype.itemsize == 1 else dtype.is_signed
 
 
 def _rebuilt(array: np.ndarray, strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

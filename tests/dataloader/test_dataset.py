@@ -196,6 +196,13 @@ def test_unusual_leaves_arrive_as_they_were_made(workers):
     assert node.parent is node
 
 
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.float8_e5m2, torch.uint8, torch.bfloat16])
+def test_an_expanded_tensor_inside_an_object_arrives(dtype):
+    made = torch.arange(4).to(dtype).expand(3, 4)
+    [item] = numbers(1).map(lambda n: SimpleNamespace(x=made)).prefetch(0)
+    assert item.x.dtype == dtype and item.x.tolist() == made.tolist()
+
+
 def test_arrays_inside_objects_arrive_alike_in_early_items_and_later_ones(workers):
     def make(n):
         fixed, shared = np.frombuffer(bytes(4), np.uint8), np.full(100_000, n)
