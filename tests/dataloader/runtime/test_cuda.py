@@ -114,9 +114,9 @@ def test_small_steps_come_in_bundles_as_tensors_of_their_own(workers):
         assert exact(batches) == exact([batch for _ in range(4) for batch in host])
 
 
-def resident(device, **options):
+def resident(device, size=128, **options):
     cache = {"device_cache_size": "1GiB"} if device else {}
-    store = CodedStore([40, 40], size=128)
+    store = CodedStore([40, 40], size=size)
     return SeqDataLoader(store, 4, 4, exclude="task", device=device, **cache, **options)
 
 
@@ -130,7 +130,7 @@ def on_the_host(epochs, **options):
 def test_bundles_serve_slow_streams_that_take_turns(turn, pad, workers):
     streams, seen = [torch.cuda.Stream() for _ in range(2)], []
     with resident("cuda", pad=pad, num_workers=workers) as loader:
-        batches = (batch for _ in range(15) for batch in loader)
+        batches = epochs_of(loader, 15)
         for number in range(15 * len(loader)):
             with torch.cuda.stream(streams[number // turn % 2]):
                 batch = next(batches)
@@ -138,6 +138,53 @@ def test_bundles_serve_slow_streams_that_take_turns(turn, pad, workers):
                 seen.append(batch.map(torch.clone))
         assert all(stream.bundle == 64 for stream in loader._streams)
     assert exact(seen) == on_the_host(15, pad=pad)
+
+
+def epochs_of(loader, count):
+    return (batch for _ in range(count) for batch in loader)
+
+
+@pytest.mark.parametrize("pad", [None, "zero"])
+def test_a_bundled_loop_that_runs_ahead_does_not_fill_the_device(pad):
+    with resident("cuda", 512, pad=pad, num_workers=0) as loader:
+        for _ in epochs_of(loader, 3):
+            torch.cuda.synchronize()
+        before = torch.cuda.memory_reserved()
+        for _ in epochs_of(loader, 12):
+            torch.cuda._sleep(BUSY_CYCLES // 3)
+        assert all(stream.bundle == 64 for stream in loader._streams)
+        assert torch.cuda.memory_reserved() - before < 8 * (4 * 4 * 512 * 512 * 5)
+
+
+def test_bundles_under_deterministic_algorithms():
+    """New tensors are then filled, and indexing takes other kernels."""
+    torch.use_deterministic_algorithms(True)
+    try:
+        with resident("cuda", pad="zero", num_workers=0) as loader:
+            seen = list(epochs_of(loader, 6))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert exact(seen) == on_the_host(6, pad="zero")
+
+
+def test_a_graph_is_captured_in_the_middle_of_a_bundle():
+    stream, graph, sums = torch.cuda.Stream(), torch.cuda.CUDAGraph(), []
+    with resident("cuda", num_workers=0) as loader:
+        batches = epochs_of(loader, 10)
+        with torch.cuda.stream(stream):
+            for batch in itertools.islice(batches, 100):
+                static = batch.obs.rgb.clone()
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph, stream=stream):
+            total = static.long().sum()
+        for batch in batches:
+            if batch.obs.rgb.shape == static.shape:
+                static.copy_(batch.obs.rgb)
+                graph.replay()
+                sums.append(total.clone())
+    with resident(None, num_workers=0) as host:
+        rest = [batch.obs.rgb for batch in epochs_of(host, 10)][100:]
+    assert list(map(int, sums)) == [rgb.sum() for rgb in rest if rgb.shape == static.shape]
 
 
 def test_a_bundle_waits_for_late_uploads():
@@ -148,7 +195,7 @@ def test_a_bundle_waits_for_late_uploads():
         with loader._delivery.working():
             table = loader._pipeline._staging._rows._tables["obs/rgb"]
             frames = table.clone()
-        batches = (batch for _ in range(10) for batch in loader)
+        batches = epochs_of(loader, 10)
         while len(stream.outcomes) > 1:  # the last of this bundle is then gathered too
             seen.append(next(batches))
         torch.cuda.synchronize()
