@@ -12,6 +12,7 @@ from benchmarks import report
 from benchmarks.check import WrongData
 from benchmarks.compare import Settings, ask, compare
 from benchmarks.contenders import CONTENDERS
+from benchmarks.options import photos_option
 from benchmarks.workloads import WORKLOADS
 from containers.machine import usable_cores
 
@@ -20,12 +21,7 @@ _GPU_NAME = "import torch; print(torch.cuda.get_device_name())"
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)), metavar="[WORKLOADS]...")
-@click.option(
-    "--photos",
-    multiple=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="A folder of photographs and 16-bit depth maps to crop. Repeatable. Default: textures.",
-)
+@photos_option
 @click.option(
     "--lerobot",
     type=click.Path(exists=True, dir_okay=False),

@@ -11,6 +11,7 @@ import click
 import numpy as np
 from PIL import Image
 
+from benchmarks.options import photos_option
 from benchmarks.pictures import crop, pictures
 from containers.codecs import fast, image
 
@@ -49,7 +50,7 @@ def compare(name: str, sources: list[np.ndarray]) -> bool:
 
 
 @click.command()
-@click.option("--photos", multiple=True, type=click.Path(exists=True, path_type=Path))
+@photos_option
 @click.option("--smoke", is_flag=True, help="Do not judge the figures.")
 def main(photos: tuple[Path, ...], smoke: bool) -> None:
     """Exits 1 if a target is missed."""

@@ -2,7 +2,8 @@
 
 python examples/pusht.py pusht_cchi_v7_replay.zarr
 
-The data is that of Diffusion Policy (Chi et al., 2023), read from its zarr as it is.
+The data is that of Diffusion Policy (Chi et al., 2023), whose repository links to it as pusht.zip.
+It is read from its zarr as it is, which needs the extra "zarr".
 """
 
 import sys

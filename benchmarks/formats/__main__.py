@@ -10,6 +10,7 @@ from benchmarks.formats import turns
 from benchmarks.formats.layouts import LAYOUTS
 from benchmarks.formats.zarr import HAS_SHARDS
 from benchmarks.measure import in_fresh_process
+from benchmarks.options import photos_option
 
 
 def _figure(rates: list[float]) -> str:
@@ -18,7 +19,7 @@ def _figure(rates: list[float]) -> str:
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(LAYOUTS)), metavar="[LAYOUTS]...")
-@click.option("--photos", multiple=True, type=click.Path(exists=True, path_type=Path))
+@photos_option
 @click.option("--rounds", type=click.IntRange(min=1), default=5, help="Turns per contender.")
 @click.option("--smoke", is_flag=True, help="Only check tiny data, and measure nothing.")
 def main(names: tuple[str, ...], photos: tuple[Path, ...], rounds: int, smoke: bool) -> None:
