@@ -96,10 +96,18 @@ class Layout:
     def build(self, leaves: Mapping[str, Any]) -> Any:
         """The structure again, around filled arrays of `allocate` or rows of them."""
 
-        def leaf(_: str, place: _Path) -> Any:
-            return finish_text(leaves[place.path], self.fields[place.path])
+        return rebuilt(self.skeleton, leaves, lambda x, path: finish_text(x, self.fields[path]))
 
-        return map_leaves(leaf, self.skeleton)
+
+def rebuilt(skeleton: Any, leaves: Mapping[str, Any], fn: Callable[[Any, str], Any]) -> Any:
+    """A layout's skeleton with `fn(leaves[path], path)` in place of each path."""
+    if type(skeleton) is not Container:
+        return map_leaves(lambda _, place: fn(leaves[place.path], place.path), skeleton)
+    items = {}  # a shortcut for every batch
+    for name, node in skeleton._items.items():
+        is_leaf = type(node) is _Path
+        items[name] = fn(leaves[node.path], node.path) if is_leaf else rebuilt(node, leaves, fn)
+    return Container._holding(items)
 
 
 def fits_container(item: Any) -> bool:

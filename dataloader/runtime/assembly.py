@@ -10,7 +10,7 @@ from containers import Container
 from containers.schema import TEXT, Arrays, Field, finish_text
 from dataloader.graph.node import Node
 from dataloader.graph.reader import Reader
-from dataloader.graph.trees import Layout, map_leaves, write_row
+from dataloader.graph.trees import Layout, map_leaves, rebuilt, write_row
 from dataloader.runtime.arena import table, table_size
 from dataloader.runtime.cache.shelf import NO_ROW, ROW_OF
 from dataloader.runtime.delivery import Cut, Send, views
@@ -110,8 +110,9 @@ class Stacking:
 
     def build(self, leaves: Arrays, send: Send) -> Any:
         """A batch from one of the results. Text grows only now, or a bundle's would be huge."""
-        leaves = leaves | {key: finish_text(leaves[key], field) for key, field in self._texts}
-        return map_leaves(lambda path, _: send(leaves[path], path), self._skeleton)
+        if self._texts:
+            leaves = leaves | {key: finish_text(leaves[key], field) for key, field in self._texts}
+        return rebuilt(self._skeleton, leaves, send)
 
 
 class Passing:
