@@ -62,8 +62,8 @@ def common_move(key: str, described: list[str], moves: Mapping[str, Move]) -> Mo
 def size_of(name: str, value: Any) -> Size:
     """From one side, or from (height, width)."""
     sides = [value, value] if np.ndim(value) == 0 else list(value)
-    if len(sides) != 2:
-        raise ValueError(f"{name} must be a number or (height, width), got {value!r}")
+    if len(sides) != 2 or isinstance(value, str):
+        raise ValueError(f"{name} must be a number or [height, width], got {value!r}")
     return arguments.integer(name, sides[0], 1), arguments.integer(name, sides[1], 1)
 
 
