@@ -84,10 +84,13 @@ class CachePlanner:
 
     @property
     def steps_of_room(self) -> float:
-        """For about how many steps' reads the shared memory has rows."""
-        shelves = ((shelf, self._reads_per_step[n]) for n, (shelf, _) in self._shelves.items())
-        size = sum(shelf.region.size / shelf.row_count * reads for shelf, reads in shelves)
-        return math.inf if self.holds_all or not size else self.capacity / size
+        """For about how many steps' reads the tightest shelf has rows; 0 if none was seen read."""
+        rooms = [
+            shelf.row_count / reads
+            for name, (shelf, plan) in self._shelves.items()
+            if isinstance(plan, RowPlan) and (reads := self._reads_per_step[name])
+        ]
+        return math.inf if self.holds_all else min(rooms, default=0)
 
     def check_device_room(self, steps: int) -> None:
         """On the device, every frame of the `steps` that are under way needs a row."""

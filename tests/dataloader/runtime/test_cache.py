@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from containers import Field
-from dataloader import Mixture, SeqDataLoader
+from dataloader import Dataset, Mixture, SeqDataLoader
 from dataloader.runtime.cache.plan import SOUND, RowPlan, Uses
 from dataloader.runtime.dispatch import Dispatcher
 from dataloader.runtime.pool import WorkerPool
@@ -222,6 +222,15 @@ def test_the_work_ahead_is_sized_by_what_a_batch_reads_not_by_what_it_becomes(tr
     with SeqDataLoader(Numbered(40), 32, 8, **options) as loader:
         next(iter(loader))
         assert loader._pipeline.cache.steps_of_room == pytest.approx(6)
+
+
+def test_a_small_cache_limits_the_work_ahead_beside_a_large_one_and_when_it_is_read_late():
+    frames = Dataset.from_store(Numbered(20))
+    small, large = frames.cache(4 * 32 * ROW), frames.cache(10**9)
+    for graph in small.concat(large).shuffle(0), frames.concat(small):
+        with graph.batch(32).prefetch(0) as loader:
+            next(iter(loader))
+            assert loader._pipeline.cache.steps_of_room < 10
 
 
 def test_no_later_fill_is_sent_before_the_first_batch_is(monkeypatch):
