@@ -166,8 +166,8 @@ def test_every_frame_of_a_file_of_another_size_counts_as_unfit(tmp_path):
         write_video(tmp_path / f"{name}.mp4")
     write_video(tmp_path / "b.mp4", [np.zeros((18, 22, 3), np.uint8)] * 7)
     with pytest.warns(UserWarning, match="resize="):
-        store = open_store(tmp_path)
-    assert summarise(store)["keys"]["video"]["unfit_frames"] == 7
+        stores = open_store(tmp_path), open_store(tmp_path, resize=8)
+    assert [summarise(store)["keys"]["video"]["unfit_frames"] for store in stores] == [7, 0]
 
 
 def test_frames_that_an_edit_list_hides_are_no_frames(tmp_path, forgetful):
