@@ -9,6 +9,8 @@ from typing import cast
 import imagecodecs
 import numpy as np
 
+from containers.codecs.row_sums import row_sums
+
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _PALETTE = 3
@@ -76,11 +78,8 @@ def _inflated(chunks: Chunks, out: np.ndarray) -> np.ndarray | None:
 
 
 def _add_left(rows: np.ndarray, out: np.ndarray) -> None:
-    cells = rows.reshape(*out.shape[:2], -1)
-    if out.itemsize == 1:
-        imagecodecs.delta_decode(cells, axis=1, out=out.reshape(cells.shape))
-    else:
-        out[...] = imagecodecs.delta_decode(cells, axis=1).view(">u2").reshape(out.shape)
+    sums = row_sums(rows.reshape(*out.shape[:2], -1))
+    out.reshape(len(out), -1)[...] = sums.view(out.dtype.newbyteorder(">"))
 
 
 def _is_sound(chunk: bytes) -> bool:
