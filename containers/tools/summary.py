@@ -18,9 +18,7 @@ def summarise(store: FormatStore) -> dict[str, Any]:
     described: dict[str, dict[str, Any]] = {}
     for key in store.schema:
         try:
-            field = store.schema[key]
-            if (faults := sum(map(len, store.known_faults([key])))) == total:
-                store.read([0], [key])  # raises, with the cause
+            field, faults = store.schema[key], _unfit_frames(store, key, total)
         except (OSError, ValueError) as error:
             described[key] = {"error": str(error)}
             continue
@@ -48,3 +46,15 @@ def summarise(store: FormatStore) -> dict[str, Any]:
             key: str(field) for key, field in store.partial.items() if not key.startswith(PRESENT)
         },
     }
+
+
+def _unfit_frames(store: FormatStore, key: str, total: int) -> int:
+    """If all are, this raises the cause. The first is tried, since resizing may have cured them."""
+    for faults in filter(len, store.known_faults([key])):
+        try:
+            store.read(faults[:1], [key])
+        except (OSError, ValueError):
+            if len(faults) == total:
+                raise
+            return len(faults)
+    return 0

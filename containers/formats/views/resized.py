@@ -1,6 +1,6 @@
 """Pictures at other sizes, with their intrinsics scaled to match."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -36,15 +36,6 @@ class Resized(View):
         super().__init__(store, changed)
         self.in_memory = set(store.in_memory) - moves.keys()
         self.worth_loading = set(store.worth_loading) - moves.keys()
-
-    def known_faults(self, keys: Collection[str]) -> Iterator[np.ndarray]:
-        """Not a key's pictures that only had another size, as the first of them tells."""
-        for key, faults in zip(keys, super().known_faults(keys), strict=False):
-            if key in self._sizes and faults.size:
-                with suppress(OSError, ValueError):
-                    self.read(faults[:1], [key])
-                    faults = faults[:0]
-            yield faults
 
     def _read_changed(self, frames: np.ndarray, out: Arrays, rows: np.ndarray) -> None:
         for key, target in out.items():
