@@ -95,7 +95,6 @@ class Layout:
 
     def build(self, leaves: Mapping[str, Any]) -> Any:
         """The structure again, around filled arrays of `allocate` or rows of them."""
-
         return rebuilt(self.skeleton, leaves, lambda x, path: finish_text(x, self.fields[path]))
 
 
