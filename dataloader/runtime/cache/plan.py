@@ -120,6 +120,7 @@ class RowPlan:
 
     def admit(self, uses: Uses, start: int, stop: int) -> Admission:
         """Find and pin rows for the reads `start` to `stop`."""
+        is_first = self._uses is None
         self._follow(uses, start)
         following = uses.following[start:stop]
         frames, firsts, inverse = np.unique(
@@ -128,6 +129,10 @@ class RowPlan:
         rows = np.array([self._row_of.get(frame, -1) for frame in frames.tolist()], np.int64)
         self._pins[rows[rows >= 0]] += 1
         new = np.flatnonzero(rows < 0)
+        if is_first and not self._admits_all:
+            # The loop is waiting, and fresh pages can cost more than decoding. So the very first
+            # reads take rows only for what is needed again within a cacheful of reads.
+            new = new[following[firsts[new]] < stop + len(self.states)]
         if new.size:
             new = new[following[firsts[new]].argsort(kind="stable")]
             places = self._make_room(following[firsts[new]])

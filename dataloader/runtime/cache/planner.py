@@ -60,10 +60,9 @@ class CachePlanner:
                 plan = WholePlan(rows) if rows == node.bound else RowPlan(rows, bool(firsts))
                 if found := samples.get(node):
                     shelf = shelf._replace(pickled_format=found.pickled_format)
-                    first = plan.admit(Uses(np.array([found.position])), 0, 1)
-                    shelf.items(arena)[first.rows[0], : len(found.row)] = found.row
-                    plan.states[first.rows] = SOUND
-                    plan.release(first.pinned)
+                    [row] = plan.reserve(Uses(np.array([found.position])), 0, np.arange(1))
+                    shelf.items(arena)[row, : len(found.row)] = found.row
+                    plan.states[row] = SOUND
                 self._shelves[node, keys] = shelf, plan
                 if read_ahead.pays(node, keys, rows):
                     self._unread[node, keys] = np.zeros(rows, bool)

@@ -72,6 +72,23 @@ def test_planning_serves_far_more_than_the_caches_share(share, served):
         assert 0.5 * size < loader.stats()["cache_bytes"] <= size
 
 
+def test_the_first_batch_takes_few_rows_under_the_uniform_shuffle():
+    with SeqDataLoader(Numbered(64), 8, 8, cache_size=400 * ROW, num_workers=0) as loader:
+        next(iter(loader))
+        assert loader.stats()["cache_bytes"] < 20 * ROW
+        next(iter(loader))
+        assert loader.stats()["cache_bytes"] > 30 * ROW
+
+
+@pytest.mark.parametrize("size", [None, 5000])
+def test_the_item_that_sizes_the_rows_is_kept(size):
+    made = []
+    items = Dataset.from_indexable(range(100)).map(lambda n: made.append(n) or [n]).cache(size)
+    with items.batch(4).prefetch(0) as loader:
+        next(iter(loader))
+    assert made == [0, 1, 2, 3]
+
+
 def test_the_plan_looks_across_the_end_of_an_epoch(workers):
     with SeqDataLoader(Numbered(16), 16, cache_size=1024 * ROW, num_workers=workers) as loader:
         assert run(loader) == 1
