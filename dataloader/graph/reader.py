@@ -14,7 +14,7 @@ from containers.errors import add_context
 from containers.schema import Arrays, Field, allocate
 from dataloader.graph.node import Node, Request
 from dataloader.graph.seeding import keeping_globals
-from dataloader.graph.trees import Layout, rows_of, write_row
+from dataloader.graph.trees import Layout, rows_of, settled, write_row
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class Reader:
 
     def stack(self, node: Node, request: Request, items: Iterable[Any]) -> Any:
         """One item whose leaves have a new first axis. `items` answer `request` to `node`."""
-        first = next(rest := iter(items))
+        first = self.call(node, request[:1], settled, next(rest := iter(items)), stage="stack")
         layout = self.call(node, request[:1], Layout.of_item, first, stage="stack")
         out = allocate(layout.fields, len(request))
         self.write_items(node, request.into(), chain([first], rest), layout.fields, out)

@@ -77,6 +77,16 @@ def arrays_of(tree: Any) -> Arrays:
     return found
 
 
+def settled(item: Any) -> Any:
+    """For an item that is looked at twice: a lazy leaf may read a file, or draw, each time."""
+    return map_leaves(lambda _, leaf: np.asarray(leaf) if _is_lazy(leaf) else leaf, item)
+
+
+def _is_lazy(leaf: Any) -> bool:
+    is_plain = isinstance(leaf, np.ndarray | np.generic) or is_tensor(leaf)
+    return not is_plain and hasattr(type(leaf), "__array__")
+
+
 @dataclass(frozen=True)
 class Layout:
     """The structure of an item, with a path in place of each leaf, and each path's field."""

@@ -14,7 +14,7 @@ from containers.errors import add_context, is_damaged
 from containers.schema import Arrays, Field, allocate, is_numeric
 from dataloader.graph.hashing import below
 from dataloader.graph.node import Request
-from dataloader.graph.trees import map_leaves
+from dataloader.graph.trees import map_leaves, settled
 from dataloader.runtime import tensors
 from dataloader.runtime.arena import Region, table
 from dataloader.runtime.cache.items import RowFormat
@@ -203,7 +203,8 @@ class Produce(NamedTuple):
             space, lambda part: items.extend(space.each(space.root, part))
         )
         if self.slot is None:
-            return Made(map_leaves(tensors.for_stacking, items[0]), substituted)
+            item = space.call(space.root, self.order.request, settled, items[0], stage="stack")
+            return Made(map_leaves(tensors.for_stacking, item), substituted)
         try:
             packer = tensors.packed(items[0])
         except TypeError as error:

@@ -364,3 +364,19 @@ def test_the_callers_autocast_does_not_reach_a_transform():
     with torch.autocast("cpu"):
         [batch] = SeqDataLoader(CodedStore(), 30, num_workers=0, transform=product)
     assert batch.x.dtype == np.float32
+
+
+def test_a_lazy_leaf_is_read_once_and_where_it_was_made(workers):
+    class Noisy:
+        def __init__(self):
+            self.handle = threading.Lock()  # which cannot be pickled
+
+        def __array__(self, dtype=None, copy=None):
+            return np.random.rand(1)
+
+    numbers = Dataset.from_indexable(range(4))
+    expected = [x.tolist() for x in numbers.map(lambda _: np.random.rand(1)).batch(2)]
+    lazy = numbers.map(lambda _: Noisy()).batch(2)
+    assert [x.tolist() for x in lazy] == expected
+    with lazy.prefetch(workers) as loader:
+        assert [x.tolist() for x in loader] == expected
