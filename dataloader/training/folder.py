@@ -1,7 +1,7 @@
 """RunFolder: a trainer's `out_dir`, which only rank 0 writes, and never over another run."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str] | None, world: World) -> None:
         self.path = None if path is None else Path(path).expanduser().absolute()
         self._world = world
-        self.is_ours = False
+        self._is_ours = False
         self.ranking: checkpoints.Ranking = {}
 
     def needed_by(self, user: str) -> Path:
@@ -35,15 +35,28 @@ class RunFolder:
             path.unlink()
 
     def claim(self) -> None:
-        if self.path is not None and not self.is_ours:
+        if self.path is not None and not self._is_ours:
             if self._world.on_first(self.outputs):
                 raise FileExistsError(
                     f"{self.path} holds another run. Continue it with resume='auto', or choose "
                     "another out_dir"
                 )
-            self.is_ours = True
+            self._is_ours = True
 
-    def latest(self) -> Path | None:
+    def continue_run(self, load: Callable[[Path], None]) -> None:
+        """From the newest checkpoint, if any. A run that `load` refuses stays another's."""
+        if latest := self._latest():
+            load(latest)
+        self._is_ours = True
+
+    def note_loaded(self, checkpoint: Path) -> None:
+        """Whoever has loaded all of one of its checkpoints continues its run."""
+        if self.path is not None and checkpoint.resolve().parent == self.checkpoints.resolve():
+            self._is_ours = True
+        else:  # the loaded ranking is of another folder's files
+            self.ranking = {}
+
+    def _latest(self) -> Path | None:
         return self._world.on_first(lambda: checkpoints.latest(self.checkpoints))
 
     def find(self, path: str | os.PathLike[str] | None) -> Path:
@@ -53,12 +66,9 @@ class RunFolder:
             return place
         folder = place / checkpoints.FOLDER if (place / checkpoints.FOLDER).is_dir() else place
         # One rank alone may load another run's, so only our own is left to rank 0.
-        if (found := checkpoints.latest(folder) if path else self.latest()) is None:
+        if (found := checkpoints.latest(folder) if path else self._latest()) is None:
             raise FileNotFoundError(f"there is no checkpoint in {folder}")
         return found
-
-    def holds(self, path: Path) -> bool:
-        return self.path is not None and path.resolve().parent == self.checkpoints.resolve()
 
     def save(self, state: Mapping[str, Any], step: int) -> Path:
         def write() -> Path:

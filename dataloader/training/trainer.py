@@ -215,9 +215,7 @@ class Trainer:
 
     def _resume(self, resume: bool | PathLike) -> None:
         if resume == "auto":
-            if latest := self._folder.latest():
-                self.load(latest)
-            self._folder.is_ours = True  # only now: a run that was refused stays another's
+            self._folder.continue_run(self.load)
         elif resume:
             self.load(None if resume is True else resume)
 
@@ -312,10 +310,8 @@ class Trainer:
         """A file or a run's folder; by default `out_dir`. `only` is of `state.PARTS`."""
         path = self._folder.find(path)
         self._load(checkpoints.read(path), only)
-        if only is None and self._folder.holds(path):
-            self._folder.is_ours = True
-        elif only is None:  # it ranks the files of another folder
-            self._folder.ranking = {}
+        if only is None:
+            self._folder.note_loaded(path)
 
     def state_dict(self) -> dict[str, Any]:
         self._check_access()
