@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,14 @@ from benchmarks.workloads import WORKLOADS
 from containers.machine import usable_cores
 
 _GPU_NAME = "import torch; print(torch.cuda.get_device_name())"
+
+
+def _processor() -> str:
+    """With its family and model, as a virtual machine's name for it may not tell the generation."""
+    if not (listing := Path("/proc/cpuinfo")).exists():
+        return platform.processor()
+    facts = re.findall(r"(?m)^(model name|cpu family|model)\s*: (.*)", listing.read_text())
+    return ", ".join(f"{name} {value}" for name, value in dict(facts).items())
 
 
 @click.command()
@@ -72,7 +81,12 @@ def main(
         smoke=smoke,
     )
     results: dict[str, Any] = {
-        "machine": {"cores": usable_cores(), "gpu": gpu, "python": platform.python_version()},
+        "machine": {
+            "processor": _processor(),
+            "cores": usable_cores(),
+            "gpu": gpu,
+            "python": platform.python_version(),
+        },
         "pictures": "photographs" if photos else "textures",
         "rounds": rounds,
         "seconds": settings.seconds,
