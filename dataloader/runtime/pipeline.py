@@ -62,7 +62,7 @@ class Pipeline:
         self.tasks = Dispatcher(self.pool)
         self._fills = Filler(self.tasks, self._pace, self.counts, workers)
         try:
-            self.cache = CachePlanner(schedule, self._arena, self._sample)
+            self.cache = CachePlanner(schedule, self._arena, self._sample, workers)
             self.cache.check_device_room(self._pace.reach() + 2)  # and those being handed out
             self._check_memory()
             if size and (tables := self.cache.device_tables):

@@ -86,9 +86,15 @@ class WholePlan:
 
 
 class RowPlan:
-    def __init__(self, row_count: int, admits_all: bool = False) -> None:
-        """With `admits_all`, even a frame that is not needed again gets any row that is idle."""
-        self._admits_all = admits_all
+    def __init__(
+        self, row_count: int, admits_all: bool = False, starts_light: bool = False
+    ) -> None:
+        """With `admits_all`, even a frame that is not needed again gets any row that is idle.
+
+        If it `starts_light`, the first reads take rows only for frames that come again within a
+        cacheful of reads: the loop is waiting, and fresh pages can cost more than decoding.
+        """
+        self._admits_all, self._is_light = admits_all, starts_light
         self.states = np.zeros(row_count, np.int8)
         self.used = 0
         self._row_of: dict[int, int] = {}
@@ -120,7 +126,6 @@ class RowPlan:
 
     def admit(self, uses: Uses, start: int, stop: int) -> Admission:
         """Find and pin rows for the reads `start` to `stop`."""
-        is_first = self._uses is None
         self._follow(uses, start)
         following = uses.following[start:stop]
         frames, firsts, inverse = np.unique(
@@ -129,9 +134,8 @@ class RowPlan:
         rows = np.array([self._row_of.get(frame, -1) for frame in frames.tolist()], np.int64)
         self._pins[rows[rows >= 0]] += 1
         new = np.flatnonzero(rows < 0)
-        if is_first and not self._admits_all:
-            # The loop is waiting, and fresh pages can cost more than decoding. So the very first
-            # reads take rows only for what is needed again within a cacheful of reads.
+        if self._is_light:
+            self._is_light = False
             new = new[following[firsts[new]] < stop + len(self.states)]
         if new.size:
             new = new[following[firsts[new]].argsort(kind="stable")]

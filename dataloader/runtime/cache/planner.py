@@ -31,7 +31,7 @@ Sampler = Callable[[int], Sampled | None]
 
 
 class CachePlanner:
-    def __init__(self, schedule: Schedule, arena: Arena, sample: Sampler) -> None:
+    def __init__(self, schedule: Schedule, arena: Arena, sample: Sampler, workers: int) -> None:
         """`sample` gives one item of a node, to size its rows."""
         self._schedule = schedule
         self._shelves: dict[ShelfName, tuple[Shelf, RowPlan | WholePlan]] = {}
@@ -52,19 +52,24 @@ class CachePlanner:
         for (node, _), width in widths.items():
             self._row_costs[node] += width + sizing.BOOKKEEPING_PER_ROW
         row_counts = sizing.row_counts(widths)
+        # Frames without a row are shared out by the item, and a function's first item runs alone.
+        shares_well = schedule.node.schema is not None and (schedule.batch_size or 1) >= 2 * workers
         for (node, keys), width in widths.items():
             if rows := row_counts[node, keys]:
                 size = table_size(fields_of(node, keys), rows) if keys else width * rows
                 firsts = self._add_device_rows(node, keys, rows) if node.device_keys else ()
                 shelf = Shelf(nodes.index(node), keys, rows, arena.allocate(size), firsts)
-                plan = WholePlan(rows) if rows == node.bound else RowPlan(rows, bool(firsts))
+                reads_ahead = read_ahead.pays(node, keys, rows)
+                is_light = shares_well and not (firsts or reads_ahead)
+                is_whole = rows == node.bound
+                plan = WholePlan(rows) if is_whole else RowPlan(rows, bool(firsts), is_light)
                 if found := samples.get(node):
                     shelf = shelf._replace(pickled_format=found.pickled_format)
                     [row] = plan.reserve(Uses(np.array([found.position])), 0, np.arange(1))
                     shelf.items(arena)[row, : len(found.row)] = found.row
                     plan.states[row] = SOUND
                 self._shelves[node, keys] = shelf, plan
-                if read_ahead.pays(node, keys, rows):
+                if reads_ahead:
                     self._unread[node, keys] = np.zeros(rows, bool)
 
     def _add_device_rows(self, node: Cache, keys: tuple[str, ...], rows: int) -> tuple[int, ...]:

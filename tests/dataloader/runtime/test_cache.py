@@ -1,3 +1,4 @@
+import os
 import weakref
 from collections import Counter
 from types import MappingProxyType
@@ -78,6 +79,24 @@ def test_the_first_batch_takes_few_rows_under_the_uniform_shuffle():
         assert loader.stats()["cache_bytes"] < 20 * ROW
         next(iter(loader))
         assert loader.stats()["cache_bytes"] > 30 * ROW
+
+
+def test_a_first_batch_for_a_transform_is_filled_as_its_first_window_is_made_alone():
+    options = {"transform": lambda window, rng: window, "cache_size": 400 * ROW, "num_workers": 0}
+    with SeqDataLoader(Numbered(64), 8, 8, **options) as loader:
+        next(iter(loader))
+        assert loader.stats()["cache_bytes"] > 30 * ROW
+
+
+def test_all_workers_decode_a_first_batch_of_one_long_window():
+    class Signed(Numbered):
+        def read(self, frames, keys=None, out=None):
+            out["n"][...] = os.getpid()
+            return out
+
+    with SeqDataLoader(Signed(256), 1, 64, cache_size=300 * ROW, num_workers=2) as loader:
+        _, shares = np.unique(next(iter(loader)).n[..., 0, 0], return_counts=True)
+    assert shares.tolist() == [32, 32]
 
 
 @pytest.mark.parametrize("size", [None, 5000])
