@@ -49,12 +49,15 @@ def summarise(store: FormatStore) -> dict[str, Any]:
 
 
 def _unfit_frames(store: FormatStore, key: str, total: int) -> int:
-    """If all are, this raises the cause. The first is tried, since resizing may have cured them."""
-    for faults in filter(len, store.known_faults([key])):
-        try:
-            store.read(faults[:1], [key])
-        except (OSError, ValueError):
-            if len(faults) == total:
-                raise
-            return len(faults)
-    return 0
+    """If all are, this raises the cause. Resizing cures some files, so each sequence is tried."""
+    count, ends = 0, store.lengths.cumsum()
+    for faults in store.known_faults([key]):
+        owners = ends.searchsorted(faults, side="right")
+        _, firsts, sizes = np.unique(owners, return_index=True, return_counts=True)
+        for frame, size in zip(faults[firsts].tolist(), sizes.tolist(), strict=True):
+            try:
+                store.read([frame], [key])
+            except (OSError, ValueError):
+                if (count := count + size) == total:
+                    raise
+    return count

@@ -34,9 +34,14 @@ def _text(summary: dict[str, Any]) -> str:
         if "error" not in facts
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
+    sequences = (
         f"{summary['sequences']:,} sequences of {lengths['min']:,} to {lengths['max']:,} frames "
-        f"(median {lengths['median']:,g}); {summary['frames']:,} frames, "
+        f"(median {lengths['median']:,g})"
+        if summary["sequences"] != 1
+        else "1 sequence"
+    )
+    lines = [
+        f"{sequences}; {summary['frames']:,} frames, "
         f"{size_text(summary['decoded_bytes'])} decoded. Per frame:",
         *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
         *(

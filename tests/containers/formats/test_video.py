@@ -170,6 +170,17 @@ def test_every_frame_of_a_file_of_another_size_counts_as_unfit(tmp_path):
     assert [summarise(store)["keys"]["video"]["unfit_frames"] for store in stores] == [7, 0]
 
 
+@pytest.mark.filterwarnings("ignore:.*resize=")
+@pytest.mark.parametrize(("small", "grey"), ["bd", "db"])
+def test_a_file_that_resizing_does_not_cure_still_counts_as_unfit(tmp_path, small, grey):
+    for name in "ace":
+        write_video(tmp_path / f"{name}.mkv")
+    write_video(tmp_path / f"{small}.mkv", [np.zeros((18, 22, 3), np.uint8)] * 7)
+    depths = [av.VideoFrame.from_ndarray(np.zeros((64, 80), np.uint16), "gray16le")] * 5
+    write_video(tmp_path / f"{grey}.mkv", depths, "ffv1", {}, pixels="gray16le")
+    assert summarise(open_store(tmp_path, resize=8))["keys"]["video"]["unfit_frames"] == 5
+
+
 def test_frames_that_an_edit_list_hides_are_no_frames(tmp_path, forgetful):
     store = assert_equals_pyav(write_video(tmp_path / "a.mp4", stamps=range(-5, 35)))
     assert numbers(whole(store)) == list(range(5, 40))

@@ -201,3 +201,4 @@ def test_info_tells_of_keys_that_cannot_be_read(tmp_path):
     write_frames(tmp_path, [{"a": 1, "none": None}] * 2 + [{"a": 1, "none": None, "rare": 1}])
     text = command("info", tmp_path).stdout
     assert "none is unreadable" in text and "missing or unfit: rare 2\n" in text
+    assert text.startswith("1 sequence; 3 frames, ")
