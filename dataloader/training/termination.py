@@ -1,9 +1,11 @@
 """Termination: SIGTERM only leaves a note, which the trainer reads after each step."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 EXIT_CODE = 128 + signal.SIGTERM
@@ -24,6 +26,12 @@ def exiting_on_sigterm() -> Iterator[None]:
     finally:
         if handler is not None:
             signal.signal(signal.SIGTERM, handler)
+
+
+def report_saved(checkpoint: Path) -> None:
+    """Or under torchrun the end looks like a crash. Unbuffered, as a pipe's reader may be dead."""
+    with suppress(OSError):
+        os.write(2, os.fsencode(f"SIGTERM: saved {checkpoint}\n"))
 
 
 class Termination:

@@ -27,7 +27,7 @@ from dataloader.training.hooks.validate import Validate
 from dataloader.training.metrics import Tally
 from dataloader.training.models import MAIN, Models, named
 from dataloader.training.step import OpenSteps, Step
-from dataloader.training.termination import EXIT_CODE, Termination
+from dataloader.training.termination import EXIT_CODE, Termination, report_saved
 from dataloader.training.triggers import Trigger, counts_epochs
 from dataloader.training.update import Update, parameters_of
 from dataloader.training.world import World
@@ -247,7 +247,9 @@ class Trainer:
     def _terminate(self) -> None:
         self._open_steps.complete_all()
         if self.out_dir is not None:
-            self.save()
+            path = self.save()
+            if not self.rank:
+                report_saved(path)
         self._termination.is_requested = False
         self._shut()
         raise SystemExit(EXIT_CODE)

@@ -169,12 +169,13 @@ def test_sigterm_saves_and_exits_and_the_workers_may_get_it_too(tmp_path):
     assert weights(resumed) == weights(whole)
 
 
-def test_sigterm_is_handled_only_while_training(tmp_path):
+def test_sigterm_is_handled_only_while_training(tmp_path, capfd):
     before = signal.getsignal(signal.SIGTERM)
     terminate = Hook(lambda _: signal.raise_signal(signal.SIGTERM), every=(2, "iteration"))
     with pytest.raises(SystemExit, match="143"):
         one_weight([terminate], out_dir=tmp_path).fit()
     assert names_in(tmp_path) == {"3", "latest -> 3"} and signal.getsignal(signal.SIGTERM) is before
+    assert f"SIGTERM: saved {tmp_path}/checkpoints/ckpt_3.pth" in capfd.readouterr().err
 
 
 def test_a_resume_with_another_batch_size_finishes_the_epoch(tmp_path):
