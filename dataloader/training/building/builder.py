@@ -3,7 +3,6 @@
 import inspect
 import itertools
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from copy import copy
 from functools import cached_property, partial
@@ -215,10 +214,8 @@ class Builder:
                 raise ValueError(f'{key} is Ivy Builder\'s option: add "dialect": "ivy"')
             if self.is_ivy and section == "data_loader" and key in DataLoaderSpec.model_fields:
                 raise ValueError(f'the loader of "dialect": "ivy" has no {key}; ours has it')
-            if is_open and key in ("containers_to_skip", "unused_key_chains", "starting_idx"):
-                warnings.warn(
-                    f"{key} has an effect only in data_loader, not in {section}", stacklevel=2
-                )
+            if is_open:
+                ivy.warn_if_misplaced(section, key)
             if not is_open or cascade.nearest(key, known, 0.85):
                 raise cascade.unknown(f"{section} has no option", key, known, OWN_OPTIONS)
         return {key: options.pop(key) for key in strangers}

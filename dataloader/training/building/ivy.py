@@ -1,5 +1,6 @@
 """Ivy Builder's option names and meanings, in terms of ours."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 
 from containers import machine
+from containers.formats.per_frame.store import PerFrameStore
 
 Translation = str | Callable[[Any], dict[str, Any]] | None  # None: it has no counterpart
 
@@ -43,12 +45,19 @@ def _custom_step(value: Any) -> dict[str, Any]:
     return {"update": value} if value else {}
 
 
+def _no_validity(function: Any) -> dict[str, Any]:
+    if function:
+        raise ValueError("first_frame_validity_fn has no counterpart: use containers_to_skip")
+    return {}
+
+
 # A name that a spec has itself, such as batch_size or seed, keeps its meaning and is not listed.
 TABLE: dict[str, dict[str, Translation]] = {
     "dataset": {"sequence_lengths": "lengths", "cont_fname_template": "name_template"},
     "data_loader": {
         "unused_key_chains": "exclude",
         "containers_to_skip": "skip",
+        "first_frame_validity_fn": _no_validity,
         "preshuffle_data": "shuffle",
         "queue_timeout": "timeout",
         "array_mode": lambda mode: {"array_suffix": f".{mode}"},
@@ -101,6 +110,19 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 # Users of Ivy Builder keep their own options here, with no class of their own.
 OPEN_SECTIONS = "dataset_dirs", "dataset", "network"
+
+_STORE_OPTIONS = *list(inspect.signature(PerFrameStore).parameters)[1:], "resize"
+
+
+def warn_if_misplaced(section: str, name: str) -> None:
+    """Of an option that is kept as the user's own, though it would mean something elsewhere."""
+    if name in ("containers_to_skip", "unused_key_chains", "starting_idx"):
+        place = "data_loader"
+    elif section == "dataset" and name in _STORE_OPTIONS:
+        place = "dataset.options"
+    else:
+        return
+    warnings.warn(f"{name} has an effect only in {place}, not in {section}", stacklevel=2)
 
 
 def translate(section: str, options: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:

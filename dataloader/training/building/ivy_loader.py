@@ -13,9 +13,11 @@ import pydantic
 
 from containers import Container, keys
 from containers.codecs import json_text
+from containers.formats import is_url, manifest
 from containers.schema import byte_size, field_of
 from dataloader import Dataset, Loader, ranks
 from dataloader.diagnosis.pools import Pools
+from dataloader.graph.trees import map_leaves
 from dataloader.runtime.schedule import schedule_for
 from dataloader.runtime.state import facts_of
 from dataloader.sources import opened
@@ -99,6 +101,10 @@ class IvyLoaderSpec(Selection):
     def _store(self) -> Any:
         if self.container_load_mode == "custom":
             return opened(_CustomStore(self))
+        path = self.dataset_spec.path
+        saved = None if is_url(path) else manifest.read(Path(path).expanduser())
+        if is_url(path) or (saved and saved.format != "containers"):
+            raise ValueError('the loader of "dialect": "ivy" reads no packed data; ours does')
         decoders, functions = self._readers
         return self.dataset_spec._open(
             decoders=decoders,
@@ -157,7 +163,9 @@ def _of_image(function: Callable[..., Any], data: bytes) -> Any:
 
     if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
         raise ValueError("it is no image")
-    return _returned(function(pixels), "a function of custom_img_fns")
+    result = _returned(function(pixels), "a function of custom_img_fns")
+    # Ivy Builder joins the results on their first axis, so its users' functions add one.
+    return map_leaves(lambda _, leaf: leaf[0] if np.shape(leaf)[:1] == (1,) else leaf, result)
 
 
 class _CustomStore:

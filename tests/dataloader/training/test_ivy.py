@@ -81,6 +81,13 @@ def test_custom_functions_get_pixels_or_strings(data):
     assert batch.obs.depth[0] == len(f"{data}/containers/../depth/000000_000000.png")
 
 
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: {"a": torch.from_numpy(x)}])
+def test_an_image_functions_first_axis_is_time(data, wrap):
+    options = {"custom_img_strs": [["rgb"]], "custom_img_fns": [lambda x: wrap(x[None, 0, :2])]}
+    batch = loader(data, window_size=3, **options).get_next_batch()
+    assert [x.shape for key, x in batch.flatten().items() if "rgb" in key] == [(4, 3, 2, 3)]
+
+
 def test_the_custom_mode_needs_no_files():
     with loader(
         "nowhere",
@@ -160,6 +167,7 @@ def test_options_without_a_counterpart_warn(name, tmp_path, data):
         ("trainer", {"out_dir": "a"}, "log_dir and out_dir both set"),
         ("trainer", {"custom_train_step": True}, "must name your function"),
         ("data_loader", {"custom_strs": [["a"]]}, "custom_fns needs a function"),
+        ("data_loader", {"first_frame_validity_fn": "a.b"}, "use containers_to_skip"),
     ],
 )
 def test_mistakes_are_named(section, options, message, tmp_path, data):
@@ -204,3 +212,14 @@ def test_a_function_that_is_never_called_or_returns_nothing_is_named(data):
         loader(data, post_proc_fn=lambda batch: None).get_next_batch()
     with pytest.raises(TypeError, match="'obs/depth' returned None"):
         loader(data, custom_strs=[["depth"]], custom_fns=[lambda *_: None]).get_next_batch()
+
+
+def test_an_option_of_the_store_outside_options_warns(data):
+    with pytest.warns(UserWarning, match="decoders has an effect only in dataset.options"):
+        loader(data, {"decoders": {"*depth": "float_depth_rgba"}})
+
+
+def test_packed_data_is_refused_by_name(tmp_path):
+    record(tmp_path)
+    with pytest.raises(ValueError, match="reads no packed data"):
+        loader(tmp_path)
