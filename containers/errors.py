@@ -64,3 +64,8 @@ def is_from_pillow(error: BaseException) -> bool:
 
 def is_damaged(error: BaseException) -> bool:
     return "_damaged" in error.__dict__
+
+
+def is_unreadable(error: BaseException) -> bool:
+    """Whether the data may be the cause. A user's decoder may raise any type for it."""
+    return isinstance(error, OSError | ValueError) or is_damaged(error)

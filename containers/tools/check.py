@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from containers.errors import ChecksumError
+from containers.errors import ChecksumError, is_unreadable
 from containers.index_map import Spans
 from containers.schema import Arrays, allocate, byte_size
 from containers.store import FormatStore
@@ -30,7 +30,8 @@ class Checker:
         for key in [*store.schema, *store.partial]:
             try:
                 self._fields[key] = store.schema[key]
-            except (OSError, ValueError) as error:
+            except Exception as error:
+                _raise_unless_from_data(error)
                 message = f"no sampled frame has a readable {key!r}: {error}"
                 self.unreadable_keys.append(Problem(_kind(error), message))
 
@@ -60,8 +61,8 @@ class Checker:
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 self._store.read_into(np.array(run), out := allocate(self._fields, len(run)))
-        except (OSError, ValueError) as error:
-            _raise_if_cut_off(error)
+        except Exception as error:
+            _raise_unless_from_data(error)
             return None
         has_nan = np.zeros(len(run), bool)
         for array in filter(_count_nan, out.values()):
@@ -87,8 +88,8 @@ class Checker:
     def _problems(self, frame: int, out: Arrays) -> Iterator[tuple[str, str]]:
         try:
             self._store.read_into(np.array([frame]), out)
-        except (OSError, ValueError) as error:
-            _raise_if_cut_off(error)
+        except Exception as error:
+            _raise_unless_from_data(error)
             if len(out) == 1:
                 yield _kind(error), str(error)
             else:  # key by key, since one fault would hide the others
@@ -101,10 +102,10 @@ class Checker:
                 yield "nan", f"{where}: {count} of {array.size} values of {key!r} are NaN"
 
 
-def _raise_if_cut_off(error: Exception) -> None:
+def _raise_unless_from_data(error: Exception) -> None:
     """A server's outage or refusal says nothing of the data. A local refusal has a number."""
     is_refused = isinstance(error, PermissionError) and error.errno is None
-    if is_refused or isinstance(error, ConnectionError):
+    if is_refused or isinstance(error, ConnectionError) or not is_unreadable(error):
         raise error
 
 

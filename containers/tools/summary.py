@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from containers.errors import is_unreadable
 from containers.keys import PRESENT
 from containers.schema import TEXT, byte_size
 from containers.store import FormatStore
@@ -19,7 +20,9 @@ def summarise(store: FormatStore) -> dict[str, Any]:
     for key in store.schema:
         try:
             field, faults = store.schema[key], _unfit_frames(store, key, total)
-        except (OSError, ValueError) as error:
+        except Exception as error:
+            if not is_unreadable(error):
+                raise
             described[key] = {"error": str(error)}
             continue
         described[key] = {

@@ -10,7 +10,7 @@ import numpy as np
 
 from containers import arguments, keys
 from containers.codecs import image
-from containers.errors import DataError, MissingFileError
+from containers.errors import DataError, MissingFileError, is_damaged
 from containers.formats import paths, times
 from containers.formats.frame_folders.completeness import Files, empty_folders, gaps
 from containers.formats.frame_folders.guess import guess
@@ -41,7 +41,9 @@ class _Folder(PictureTrack):
         for sequence, frame in zip(*sequences.locate(sample), strict=True):
             try:
                 fields[field_of(self.decode(sequence, frame, None))] += 1
-            except DataError as error:
+            except Exception as error:
+                if not (isinstance(error, DataError) or is_damaged(error)):
+                    raise
                 errors.append(error)
         if not fields:
             raise errors[0]

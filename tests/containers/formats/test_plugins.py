@@ -12,6 +12,8 @@ from tests.containers.formats.readings import RED, assert_holds, assert_workers_
 from tests.support import command, write_frames
 
 MODULE = """
+    import io
+
     import numpy as np
 
     from containers import Field
@@ -19,6 +21,10 @@ MODULE = """
 
     def decode(data):
         return np.array(data.split(), np.int32)
+
+
+    def load(data):
+        return np.load(io.BytesIO(data))
 
 
     class Counts:
@@ -118,3 +124,19 @@ def test_a_registered_formats_folder_is_found_from_above(install):
     (root / "sheet.png").unlink()
     shutil.copytree(folder, root / "second.counts")
     assert list(opened(root, layout="{sequence}/preview_{frame}").schema) == ["image"]
+
+
+@pytest.mark.parametrize("in_containers", [False, True])
+@pytest.mark.parametrize("damaged", [0, 3])
+def test_any_error_of_a_codec_is_damage_to_that_file(install, in_containers, damaged):
+    root = install("[framefeed.codecs]\narr = acme_data:load")
+    for frame in range(20):
+        with open(root / f"{frame}.arr", "wb") as file:
+            np.save(file, np.full(2, frame))
+    (root / f"{damaged}.arr").write_bytes(b"")  # NumPy raises EOFError
+    if in_containers:
+        write_frames(root, [{"x": f"{frame}.arr"} for frame in range(20)])
+    listed = command("check", root, "--num-workers", 0).stdout
+    assert f"damaged: sequence 0, frame {damaged}:" in listed and "checked: 1 damaged" in listed
+    packing = command("pack", root, root.with_name("packed"), "--num-workers", 0)
+    assert f"{damaged}.arr" in packing.stderr
