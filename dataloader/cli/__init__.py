@@ -1,6 +1,7 @@
 """The `framefeed` command, one module per subcommand."""
 
 import re
+import signal
 import warnings
 from typing import Any
 
@@ -23,6 +24,8 @@ from dataloader.cli.view import view
 
 _ARGUMENT = re.compile(r"(?<!\S)([a-z_]+=(True)?|[a-z]+_[a-z_]+)(?=[ ,.;]|$)")
 _STORE_OPTION = re.compile(r"open_store\(([a-z_]+=(?:True|False|\.\.\.))\)")
+# click would take a decoder's EOFError for Ctrl-D, and drop its message.
+_EXPECTED = OSError, ValueError, EOFError, IndexError, ImportError, MemoryError, WorkerError
 
 
 class _BriefUsageError(click.ClickException):
@@ -41,9 +44,12 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise
+        except KeyboardInterrupt:  # click's own code for it, 1, stands for bad data
+            click.echo("\nAborted!", err=True)
+            ctx.exit(128 + signal.SIGINT)
         except click.UsageError as error:
             raise _BriefUsageError(self._with_flags(ctx, error.format_message())) from None
-        except (OSError, ValueError, IndexError, ImportError, MemoryError, WorkerError) as error:
+        except _EXPECTED as error:
             raise click.ClickException(self._with_flags(ctx, str(error))) from error
 
     def _with_flags(self, ctx: click.Context, message: str) -> str:

@@ -1,4 +1,5 @@
 import json
+import signal
 
 import pytest
 
@@ -17,6 +18,12 @@ def test_demo_renders_a_moving_scene_and_reports(tmp_path):
     assert (frames.rgb[0] != frames.rgb[1]).any() and 1000 < frames.depth[0, -1].min() < 4000
     before, again = snapshot(tmp_path), command("demo", "--keep", tmp_path)
     assert again.exit_code == 1 and "not empty" in again.output and snapshot(tmp_path) == before
+
+
+def test_ctrl_c_has_an_exit_code_of_its_own(monkeypatch):
+    monkeypatch.setattr(scene, "record", lambda _: signal.default_int_handler(signal.SIGINT, None))
+    result = command("demo")
+    assert result.exit_code == 130 and "Aborted!" in result.stderr
 
 
 def test_bench_reports_json(data):
