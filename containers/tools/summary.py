@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from containers.errors import is_unreadable
+from containers.index_map import Spans
 from containers.keys import PRESENT
 from containers.schema import TEXT, byte_size
 from containers.store import FormatStore
@@ -53,9 +54,9 @@ def summarise(store: FormatStore) -> dict[str, Any]:
 
 def _unfit_frames(store: FormatStore, key: str, total: int) -> int:
     """If all are, this raises the cause. Resizing cures some files, so each sequence is tried."""
-    count, ends = 0, store.lengths.cumsum()
+    count, sequences = 0, Spans(store.lengths)
     for faults in store.known_faults([key]):
-        owners = ends.searchsorted(faults, side="right")
+        owners, _ = sequences.locate(faults)
         _, firsts, sizes = np.unique(owners, return_index=True, return_counts=True)
         for frame, size in zip(faults[firsts].tolist(), sizes.tolist(), strict=True):
             try:
